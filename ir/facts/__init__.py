@@ -1,0 +1,85 @@
+"""Facts about TensorFlow's ops, from data that scripts/generate_facts.py writes. See NOTICE for the credit."""
+
+from __future__ import annotations
+
+import functools
+import gzip
+import json
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import attrs
+
+from passman.ir.attributes import AttrRef, Attrs
+from passman.ir.formats import schema
+from passman.ir.formats.attributes import DTYPES
+from passman.ir.formats.signatures import decode_op
+from passman.ir.ops import OpDef
+from passman.ir.types import DType
+
+__all__ = ["Kernel", "find_kernel", "kernels", "op", "op_names"]
+
+
+@attrs.frozen
+class Kernel:
+    """One registered implementation of an op."""
+
+    device_type: str  # CPU, GPU, DEFAULT, XLA_CPU_JIT or XLA_GPU_JIT
+    label: str
+    priority: int
+    host_memory: frozenset[str]  # the arguments that stay in host memory
+    dtypes: Mapping[str, frozenset[DType]]  # what each constrained attribute may be
+
+    def accepts(self, values: Attrs) -> bool:
+        """Whether this kernel serves a node with these attributes. A generic function's open dtype matches none."""
+        return self.label == values.get("_kernel", "") and all(
+            allowed.issuperset(given) if type(given := values.get(name, AttrRef(name))) is tuple else given in allowed
+            for name, allowed in self.dtypes.items()
+        )
+
+
+@functools.cache
+def op(name: str) -> OpDef | None:
+    """The signature of one of TensorFlow's own ops."""
+    message = _ops().get(name)
+    return None if message is None else decode_op(message)
+
+
+def op_names() -> list[str]:
+    return list(_ops())
+
+
+@functools.cache
+def kernels(op_name: str) -> tuple[Kernel, ...]:
+    return tuple(
+        Kernel(device, label, priority, frozenset(host), {name: _dtypes(codes) for name, codes in allowed.items()})
+        for device, label, priority, host, allowed in _kernels().get(op_name, ())
+    )
+
+
+def find_kernel(op_name: str, values: Attrs, device_type: str) -> Kernel | None:
+    """The kernel that TensorFlow would run on this type of device: the one of highest priority, else a DEFAULT one."""
+    for wanted in (device_type,) if device_type.endswith("_JIT") else (device_type, "DEFAULT"):
+        matching = [kernel for kernel in kernels(op_name) if kernel.device_type == wanted and kernel.accepts(values)]
+        if matching:
+            return max(matching, key=lambda kernel: kernel.priority)
+    return None
+
+
+def _dtypes(codes: list[int]) -> frozenset[DType]:
+    return frozenset(DTYPES[code] for code in codes if code in DTYPES)
+
+
+@functools.cache
+def _ops() -> dict[str, Any]:
+    return {message.name: message for message in schema.message("OpList").FromString(_data("ops.pb.gz")).op}
+
+
+@functools.cache
+def _kernels() -> dict[str, list[Any]]:
+    return dict(json.loads(_data("kernels.json.gz")))
+
+
+def _data(name: str) -> bytes:
+    return gzip.decompress((resources.files(__name__) / name).read_bytes())

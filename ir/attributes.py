@@ -1,0 +1,119 @@
+"""Typed attributes of nodes and functions."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from passman.ir.tensor import Tensor
+from passman.ir.types import DType, Shape
+
+
+@attrs.frozen(eq=False, repr=False, init=False)
+class Attrs(Mapping[str, Any]):
+    """An immutable mapping from names to `Attribute` values. Nodes that were read with equal ones share one.
+
+    Values compare by type and by bits: 1 differs from True, 0.0 from -0.0, and NaN equals itself.
+    """
+
+    _values: dict[str, Any]
+    # How the file wrote each value, so that an untouched one goes back as it came. Only the formats look inside.
+    spelling: Mapping[str, bytes]
+
+    def __init__(self, values: Mapping[str, Attribute] = {}, spelling: Mapping[str, bytes] = {}) -> None:
+        self.__attrs_init__(dict(values), spelling)  # type: ignore[attr-defined]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Attrs) and self._bits == other._bits)
+
+    def __hash__(self) -> int:
+        return hash(self._bits)
+
+    def __repr__(self) -> str:
+        return f"Attrs({self._values!r})"
+
+    def __or__(self, changes: Mapping[str, Attribute]) -> Attrs:
+        """These attributes with some added or changed."""
+        spelling = {name: text for name, text in self.spelling.items() if name not in changes}
+        return Attrs({**self._values, **changes}, spelling)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._values.get(name, default)
+
+    def without(self, *names: str) -> Attrs:
+        if self._values.keys().isdisjoint(names):
+            return self
+        kept = {name: value for name, value in self._values.items() if name not in names}
+        return Attrs(kept, {name: text for name, text in self.spelling.items() if name in kept})
+
+    @functools.cached_property
+    def typing(self) -> Hashable:
+        """The part that decides a node's ports and kernel: dtypes, counts, flags, callees and the kernel label."""
+        return frozenset([item for item in self._values.items() if _decides_typing(*item)])
+
+    @functools.cached_property
+    def callees(self) -> tuple[str, ...]:
+        """The names of the functions that these attributes refer to."""
+        lists = (value if type(value) is tuple else (value,) for value in self._values.values())
+        references = [item for items in lists for item in items if type(item) is FuncRef]
+        return tuple(name for reference in references for name in (reference.name, *reference.attrs.callees))
+
+    @functools.cached_property
+    def _bits(self) -> frozenset[tuple[str, Hashable]]:
+        return frozenset((name, _bits(value)) for name, value in self._values.items())
+
+
+@attrs.frozen
+class FuncRef:
+    """A function of the module, with values for the attributes that it takes."""
+
+    name: str
+    attrs: Attrs = Attrs()
+
+
+@attrs.frozen
+class AttrRef:
+    """In a generic function's body: whatever the caller gives for this attribute."""
+
+    name: str
+
+
+@attrs.frozen
+class Opaque:
+    """A value that passman does not model. It is written back untouched."""
+
+    data: bytes = attrs.field(repr=False)
+
+
+Scalar: TypeAlias = str | int | float | bool | DType | Shape | Tensor | FuncRef
+Attribute: TypeAlias = Scalar | tuple[Scalar, ...] | AttrRef | Opaque
+
+_TYPING = frozenset({DType, int, bool, FuncRef, AttrRef})
+
+
+def _decides_typing(name: str, value: Any) -> bool:
+    if type(value) is tuple:
+        return not value or type(value[0]) in (DType, FuncRef)
+    return type(value) in _TYPING or name == "_kernel"
+
+
+def _bits(value: Any) -> Hashable:
+    if type(value) is tuple:
+        return tuple(map(_bits, value))
+    return type(value), struct.pack("d", value) if isinstance(value, float) else value

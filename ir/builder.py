@@ -1,0 +1,72 @@
+"""Make well-formed nodes: attributes are converted to the op's types, and dtypes and counts come from the inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from passman.ir.attributes import Attribute, AttrRef, Attrs, FuncRef, Opaque
+from passman.ir.errors import ModelError, suggest
+from passman.ir.ops import ArgDef, OpDef
+from passman.ir.tensor import Tensor
+from passman.ir.types import DType, Shape
+
+_CONVERTERS: Mapping[str, Any] = {
+    "bool": bool,
+    "int": int,
+    "float": lambda value: float(np.float32(value)),
+    "string": lambda value: value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value),
+    "type": DType.of,
+    "shape": lambda value: value if isinstance(value, Shape) else Shape(value),
+    "tensor": lambda value: value if isinstance(value, Tensor) else Tensor.of(value),
+    "func": lambda value: value if isinstance(value, FuncRef) else FuncRef(value),
+}
+
+
+def complete_attrs(op: OpDef, input_dtypes: Sequence[DType | None], given: Mapping[str, Any]) -> Attrs:
+    """All the attributes of a new node: those given, then those that its inputs imply, then the defaults."""
+    values = {name: _convert(op, name, value) for name, value in given.items()}
+    position = 0
+    for number, arg in enumerate(op.inputs):
+        # A list whose length is not given takes all the inputs that the later arguments do not need.
+        spare = len(input_dtypes) - position - sum(_length(later, values, 1) for later in op.inputs[number + 1 :])
+        length = _length(arg, values, max(spare, 0))
+        values = _implied(arg, input_dtypes[position : position + length]) | values
+        position += length
+    if position != len(input_dtypes):
+        raise ModelError(f"{op.name} takes {position} inputs, not {len(input_dtypes)}")
+    complete = op.with_defaults(Attrs(values))
+    if missing := [name for name in op.attrs if name not in complete]:
+        raise ModelError(f"{op.name} needs a value for {', '.join(missing)}")
+    return complete
+
+
+def _length(arg: ArgDef, values: Mapping[str, Any], otherwise: int) -> int:
+    if arg.type_list_attr:
+        return len(values[arg.type_list_attr]) if arg.type_list_attr in values else otherwise
+    return int(values.get(arg.number_attr, otherwise)) if arg.number_attr else 1
+
+
+def _implied(arg: ArgDef, dtypes: Sequence[DType | None]) -> dict[str, Attribute]:
+    known = tuple(dtype for dtype in dtypes if dtype)
+    implied: dict[str, Attribute] = {}
+    if arg.number_attr:
+        implied[arg.number_attr] = len(dtypes)
+    if arg.type_attr and known:
+        implied[arg.type_attr] = known[0]
+    if arg.type_list_attr and len(known) == len(dtypes):
+        implied[arg.type_list_attr] = known
+    return implied
+
+
+def _convert(op: OpDef, name: str, value: Any) -> Any:
+    if name.startswith("_") or isinstance(value, AttrRef | Opaque):
+        return tuple(value) if isinstance(value, list) else value
+    if name not in op.attrs:
+        raise ModelError(f"{op.name} has no attribute {name!r}{suggest(name, op.attrs)}")
+    kind = op.attrs[name].type
+    if kind.startswith("list("):
+        return tuple(map(_CONVERTERS[kind.removeprefix("list(").removesuffix(")")], value))
+    return _CONVERTERS[kind](value)

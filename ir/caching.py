@@ -1,0 +1,45 @@
+"""Analyses that are computed once per value. The IR is immutable, so a result cannot go stale."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+
+class Subject(Protocol):
+    @property
+    def analyses(self) -> dict[Hashable, Any]: ...
+
+
+S = TypeVar("S", bound=Subject)
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def analysis(compute: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], R]:
+    """Keep a function's result on its first argument: a graph, a body or a module. The others must be hashable."""
+
+    @functools.wraps(compute)
+    def cached(subject: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        key = (cached, *args, *kwargs.items()) if args or kwargs else cached
+        if key not in subject.analyses:
+            subject.analyses[key] = compute(subject, *args, **kwargs)
+        result: R = subject.analyses[key]
+        return result
+
+    return cached
+
+
+@contextlib.contextmanager
+def bulk_allocation() -> Iterator[None]:
+    """Pause the cycle collector, which otherwise rescans a large graph many times while it is being built."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,99 @@
+"""Who calls whom, and which nodes have effects."""
+
+from __future__ import annotations
+
+import contextlib
+import graphlib
+from collections.abc import Iterable, Mapping
+
+from passman.ir import index
+from passman.ir.caching import analysis
+from passman.ir.attributes import FuncRef
+from passman.ir.graph import Node
+from passman.ir.module import Body, Module
+
+PARTITIONED_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IFS = frozenset({"If", "StatelessIf"})
+CASES = frozenset({"Case", "StatelessCase"})
+WHILES = frozenset({"While", "StatelessWhile"})
+# These are marked stateful only in case their callees are.
+_AS_STATEFUL_AS_CALLEES = PARTITIONED_CALLS | IFS | CASES | WHILES
+
+
+def callee(module: Module, node: Node) -> FuncRef | None:
+    """The function that a plain call runs, in either of the two spellings. None for any other node."""
+    if node.op in module.functions:
+        return FuncRef(node.op, node.attrs)
+    target = node.attrs.get("f") if node.op in PARTITIONED_CALLS else None
+    return target if isinstance(target, FuncRef) else None
+
+
+def callees(module: Module, node: Node) -> tuple[str, ...]:
+    """Every function that a node refers to: as its op, as a branch, as a loop body, or in any other attribute."""
+    return (node.op, *node.attrs.callees) if node.op in module.functions else node.attrs.callees
+
+
+@analysis
+def call_graph(module: Module) -> Mapping[str | None, tuple[str, ...]]:
+    """The functions of the module that each body refers to."""
+    return {body.name: _called_from(body) for body in module.bodies()}
+
+
+def reachable(module: Module, roots: Iterable[str | None]) -> set[str]:
+    """The functions among these bodies, and all that they refer to at any depth."""
+    calls, stack, seen = call_graph(module), list(roots), set[str | None]()
+    while stack:
+        name = stack.pop()
+        if name not in seen and name in calls:
+            seen.add(name)
+            stack += calls[name]
+    return {name for name in seen if name is not None}
+
+
+def live_functions(module: Module) -> set[str]:
+    """The functions that the top graph or anything outside it can reach."""
+    return reachable(module, [None, *module.exported_functions])
+
+
+@analysis
+def bottom_up(module: Module) -> tuple[str, ...]:
+    """Function names, each after those that it calls. Functions that lead to recursion are left out."""
+    sorter = graphlib.TopologicalSorter({name: called for name, called in call_graph(module).items() if name})
+    with contextlib.suppress(graphlib.CycleError):
+        sorter.prepare()
+    ordered: list[str] = []
+    while ready := sorter.get_ready():
+        ordered += ready
+        sorter.done(*ready)
+    return tuple(ordered)
+
+
+def has_effects(module: Module, node: Node) -> bool:
+    """Whether a node may read or change state, or fail on purpose. An op that passman does not know may."""
+    return _has_effects(module, node, pure_functions(module))
+
+
+@analysis
+def pure_functions(module: Module) -> frozenset[str]:
+    pure: set[str] = set()
+    for name in bottom_up(module):
+        nodes = index.kinds(module.functions[name].graph).values
+        if not any(_has_effects(module, node, pure) for node in nodes if node.op != "_Arg"):
+            pure.add(name)
+    return frozenset(pure)
+
+
+def _has_effects(module: Module, node: Node, pure: set[str] | frozenset[str]) -> bool:
+    if not pure.issuperset(callees(module, node)):
+        return True
+    if node.op in module.functions or node.op in _AS_STATEFUL_AS_CALLEES:
+        return False
+    definition = module.op(node.op)
+    if definition is None or definition.is_stateful or node.op == "CheckNumerics":
+        return True
+    return any(arg.is_ref for arg in (*definition.inputs, *definition.outputs))
+
+
+def _called_from(body: Body) -> tuple[str, ...]:
+    names = (name for node in index.kinds(body.graph).values for name in callees(body.module, node))
+    return tuple(name for name in dict.fromkeys(names) if name in body.module.functions)

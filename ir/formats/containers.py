@@ -1,0 +1,128 @@
+"""The three messages that hold a model, to and from a module, with nothing lost."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+import attrs
+from google.protobuf.message import EncodeError
+
+from passman.ir.errors import ModelError
+from passman.ir.formats import graph_def, meta_graph, schema
+from passman.ir.formats.schema import Message
+from passman.ir.graph import Signature
+from passman.ir.module import Module
+from passman.ir.ops import OpDef
+
+MAX_MESSAGE_BYTES = 2**31 - 1
+_PRODUCER = 2474  # the GraphDef version of the TensorFlow that the op facts come from
+
+
+class Container(enum.Enum):
+    GRAPH_DEF = "GraphDef"
+    META_GRAPH = "MetaGraphDef"
+    SAVED_MODEL = "SavedModel"
+
+
+@attrs.frozen
+class Form:
+    """How a model is stored."""
+
+    container: Container = Container.GRAPH_DEF
+    is_text: bool = False
+    is_gzip: bool = False
+
+
+@attrs.frozen
+class ModuleOrigin:
+    form: Form
+    shell: bytes  # the container without the module's nodes and functions
+    position: int = 0  # of the module's MetaGraph in a SavedModel
+    signatures: Mapping[str, Signature] = attrs.Factory(dict)
+    path: Path | None = None  # the file, or a SavedModel's folder
+
+
+def origin_of(module: Module) -> ModuleOrigin:
+    if isinstance(module.origin, ModuleOrigin):
+        return module.origin
+    return ModuleOrigin(Form(), schema.shallow("GraphDef")(versions={"producer": _PRODUCER}).SerializeToString())
+
+
+def from_bytes(
+    data: bytes,
+    container: Container = Container.GRAPH_DEF,
+    *,
+    tags: Collection[str] | None = None,
+    custom_ops: Iterable[OpDef] = (),
+) -> Module:
+    """The module in a serialized message. `tags` chooses among a SavedModel's MetaGraphs."""
+    return from_message(schema.shallow(container.value).FromString(data), Form(container), None, tags, custom_ops)
+
+
+def to_bytes(module: Module, container: Container = Container.GRAPH_DEF) -> bytes:
+    """The module as a serialized message. Equal modules give equal bytes."""
+    origin = origin_of(module)
+    message, position = _shell(origin, container)
+    if container is Container.GRAPH_DEF:
+        graph_def.put_module(module, message)
+    else:
+        meta = message if container is Container.META_GRAPH else message.meta_graphs[position]
+        meta_graph.put_module(module, meta, origin.signatures)
+    try:
+        data = bytes(message.SerializeToString(deterministic=True))
+    except (EncodeError, ValueError):
+        data = None
+    if data is None or len(data) > MAX_MESSAGE_BYTES:
+        raise ModelError(
+            "the result is larger than the 2 GB that a protocol buffer can hold; keep weights in variables"
+        )
+    return data
+
+
+def from_message(
+    message: Message, form: Form, path: Path | None, tags: Collection[str] | None, custom_ops: Iterable[OpDef]
+) -> Module:
+    ops, position = {op.name: op for op in custom_ops}, 0
+    if form.container is Container.GRAPH_DEF:
+        module = graph_def.take_module(message, ops)
+    elif form.container is Container.META_GRAPH:
+        module = meta_graph.take_module(message, ops)
+    else:
+        position = _choose(message.meta_graphs, tags)
+        module = meta_graph.take_module(message.meta_graphs[position], ops)
+    origin = ModuleOrigin(form, message.SerializeToString(), position, module.graph.signatures, path)
+    return attrs.evolve(module, origin=origin)
+
+
+def tags_of(module: Module) -> list[str]:
+    """The tags under which a loader finds this module in its SavedModel."""
+    message, position = _shell(origin_of(module), Container.SAVED_MODEL)
+    return list(message.meta_graphs[position].meta_info_def.tags)
+
+
+def _choose(metas: Message, tags: Collection[str] | None) -> int:
+    available = [set(meta.meta_info_def.tags) for meta in metas]
+    wanted = {"serve"} if tags is None else set(tags)
+    if wanted in available:
+        return available.index(wanted)
+    if tags is None and len(available) == 1:
+        return 0
+    choices = "; ".join(",".join(sorted(found)) for found in available) or "none"
+    raise ModelError(f"it has no MetaGraph tagged {','.join(sorted(wanted))}. Choose tags from: {choices}")
+
+
+def _shell(origin: ModuleOrigin, container: Container) -> tuple[Message, int]:
+    """What surrounds the graphs, wrapped or unwrapped to be this container, and the MetaGraph's position in it."""
+    message, source = schema.shallow(origin.form.container.value).FromString(origin.shell), origin.form.container
+    if source is container:
+        return message, origin.position
+    if source is Container.GRAPH_DEF:
+        meta = schema.shallow("MetaGraphDef")(graph_def=message)
+    else:
+        meta = message if source is Container.META_GRAPH else message.meta_graphs[origin.position]
+    if container is not Container.SAVED_MODEL:
+        return meta if container is Container.META_GRAPH else meta.graph_def, 0
+    meta.meta_info_def.tags[:] = list(meta.meta_info_def.tags) or ["serve"]
+    return schema.shallow("SavedModel")(saved_model_schema_version=1, meta_graphs=[meta]), 0

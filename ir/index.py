@@ -1,0 +1,195 @@
+"""A graph as columns of integers, for NumPy and Numba. A node's id is its position in `graph.nodes`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
+from operator import attrgetter, is_, itemgetter
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+from passman.ir.caching import analysis, bulk_allocation
+from passman.ir.attributes import Attrs
+from passman.ir.device import DeviceName
+from passman.ir.errors import ModelError, suggest
+from passman.ir.graph import Graph, Node, Value
+
+Ids: TypeAlias = npt.NDArray[np.int32]
+Mask: TypeAlias = npt.NDArray[np.bool_]
+T = TypeVar("T")
+
+CONTROL = -1  # the port and the slot of a control edge
+BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+
+
+class Edges(NamedTuple):
+    """Every edge, in a form that kernels take as one argument.
+
+    Edge `e` runs from output `port[e]` of `source[e]` to input `slot[e]` of `target[e]`. The edges into node `n` are
+    `in_start[n]:in_start[n + 1]`, data first and in order. Those out of it are `out_edge[out_start[n]:out_start[n + 1]]`.
+    """
+
+    source: Ids
+    port: Ids
+    target: Ids
+    slot: Ids
+    in_start: Ids
+    out_start: Ids
+    out_edge: Ids
+
+
+@attrs.frozen(eq=False)
+class Column(Generic[T]):
+    """One property of every node, interned: node `n` has `values[ids[n]]`."""
+
+    values: Sequence[T]
+    ids: Ids
+
+    def map(self, function: Callable[[T], Any], dtype: npt.DTypeLike = np.bool_) -> npt.NDArray[Any]:
+        """`function` of every node's value, called once for each distinct value."""
+        return np.array([function(value) for value in self.values], dtype)[self.ids]
+
+
+def edges(graph: Graph) -> Edges:
+    """The edge index. It survives edits that leave the structure alone."""
+    if "edges" not in graph.analyses:
+        try:
+            graph.analyses["edges"] = _index_edges(graph)
+        except KeyError as missing:
+            name = missing.args[0]
+            user = next(n for n in graph if name in n.controls or any(v.node == name for v in n.inputs))
+            raise ModelError(f"its input {name!r} does not exist{suggest(name, graph.ids)}", node=user.name) from None
+    found: Edges = graph.analyses["edges"]
+    return found
+
+
+@analysis
+def forms(graph: Graph) -> Column[Node]:
+    """Nodes by op and attribute set. Each value is the first node of that form."""
+    keys = list(zip(map(attrgetter("op"), graph.nodes), map(id, map(attrgetter("attrs"), graph.nodes)), strict=True))
+    return _intern(keys, graph.nodes)
+
+
+@analysis
+def kinds(graph: Graph) -> Column[Node]:
+    """Nodes by op and `Attrs.typing`: those of one kind have the same ports, kernels and callees.
+
+    Each value is the first node of that kind. Even a huge graph has few.
+    """
+    fine = forms(graph)
+    coarse = _intern([(node.op, node.attrs.typing) for node in fine.values], fine.values)
+    return Column(coarse.values, coarse.ids[fine.ids])
+
+
+@analysis
+def devices(graph: Graph) -> Column[DeviceName]:
+    """Nodes by requested device, as it was spelt."""
+    names = list(map(attrgetter("device"), graph.nodes))
+    fine = _intern(list(map(id, names)), names)
+    coarse = _intern([name.spelling for name in fine.values], fine.values)
+    return Column(coarse.values, coarse.ids[fine.ids])
+
+
+def is_op(graph: Graph, ops: frozenset[str] | set[str]) -> Mask:
+    return kinds(graph).map(lambda node: node.op in ops)
+
+
+def mask(graph: Graph, names: Iterable[str]) -> Mask:
+    chosen = np.zeros(len(graph), np.bool_)
+    chosen[[graph.ids[name] for name in names]] = True
+    return chosen
+
+
+@analysis
+def order(graph: Graph) -> Ids:
+    """Node ids, each after its inputs, ignoring the back edges of loops."""
+    from passman.ir import walks
+
+    ordered = walks.topological(edges(graph), is_op(graph, BACK_EDGE_OPS))
+    if len(ordered) < len(graph):
+        cycle = [graph.nodes[n].name for n in walks.cycle(edges(graph), is_op(graph, BACK_EDGE_OPS), ordered)]
+        shown = " -> ".join(map(repr, cycle[:8])) + (" -> ..." if len(cycle) > 8 else f" -> {cycle[0]!r}")
+        raise ModelError(f"it is in a cycle that is no loop: {shown}", node=cycle[0])
+    return ordered
+
+
+def in_order(graph: Graph) -> list[Node]:
+    """The nodes, each after its inputs."""
+    return [graph.nodes[n] for n in order(graph).tolist()]
+
+
+def ancestors(graph: Graph, roots: Iterable[str], stop: Iterable[str] = ()) -> Mask:
+    """The roots and all that they need. The walk includes a node in `stop` but not what only that node needs."""
+    from passman.ir import walks
+
+    return walks.upstream(edges(graph), mask(graph, roots), mask(graph, stop))
+
+
+def descendants(graph: Graph, roots: Iterable[str]) -> Mask:
+    """The roots and all that need them."""
+    from passman.ir import walks
+
+    return walks.downstream(edges(graph), mask(graph, roots))
+
+
+def users(graph: Graph, source: str | Value) -> list[Node]:
+    """The nodes that read a value, or that read or wait for a named node, once for each edge."""
+    index, n = edges(graph), graph.ids[source if isinstance(source, str) else source.node]
+    out = index.out_edge[index.out_start[n] : index.out_start[n + 1]]
+    if not isinstance(source, str):
+        out = out[index.port[out] == source.port]
+    return [graph.nodes[user] for user in index.target[out].tolist()]
+
+
+def relabel(graph: Graph, *, attrs: Column[Attrs] | None = None, device: Column[DeviceName] | None = None) -> Graph:
+    """Give every node new attributes or a new device at once. This is the fast way to annotate a large graph."""
+    nodes = graph.nodes
+    new_attrs = map(attrs.values.__getitem__, attrs.ids.tolist()) if attrs else map(attrgetter("attrs"), nodes)
+    new_devices = map(device.values.__getitem__, device.ids.tolist()) if device else map(attrgetter("device"), nodes)
+    with bulk_allocation():
+        relabelled = tuple(
+            n if a is n.attrs and d is n.device else Node(n.name, n.op, n.inputs, n.controls, a, d, n.origin)
+            for n, a, d in zip(nodes, new_attrs, new_devices, strict=True)
+        )
+    return graph if all(map(is_, nodes, relabelled)) else graph.with_same_edges(nodes=relabelled)
+
+
+def _index_edges(graph: Graph) -> Edges:
+    inputs, controls = (list(map(attrgetter(field), graph.nodes)) for field in ("inputs", "controls"))
+    values, waits = list(chain.from_iterable(inputs)), list(chain.from_iterable(controls))
+    data_count, control_count = _ids(map(len, inputs)), _ids(map(len, controls))
+    everyone, control = np.arange(len(graph), dtype=np.int32), np.full(len(waits), CONTROL, np.int32)
+
+    source = _ids(map(graph.ids.__getitem__, chain(map(itemgetter(0), values), waits)))
+    port = np.concatenate([_ids(map(itemgetter(1), values)), control])
+    target = np.concatenate([everyone.repeat(data_count), everyone.repeat(control_count)])
+    slot = np.concatenate(
+        [np.arange(len(values), dtype=np.int32) - _starts(data_count)[:-1].repeat(data_count), control]
+    )
+
+    by_target = np.argsort(target, kind="stable")
+    source = source[by_target]
+    in_start, out_start = _starts(data_count + control_count), _starts(np.bincount(source, minlength=len(graph)))
+    out_edge = np.argsort(source, kind="stable").astype(np.int32)
+    return Edges(source, port[by_target], target[by_target], slot[by_target], in_start, out_start, out_edge)
+
+
+def _intern(keys: Sequence[Hashable], items: Sequence[T]) -> Column[T]:
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    ids = _ids(map(numbers.__getitem__, keys))
+    first = np.empty(len(numbers), np.int32)
+    first[ids[::-1]] = np.arange(len(ids), dtype=np.int32)[::-1]
+    return Column([items[n] for n in first.tolist()], ids)
+
+
+def _ids(numbers: Iterable[int]) -> Ids:
+    return np.fromiter(numbers, np.int32)
+
+
+def _starts(counts: npt.NDArray[Any]) -> Ids:
+    starts = np.zeros(len(counts) + 1, np.int32)
+    np.cumsum(counts, out=starts[1:])
+    return starts

@@ -1,0 +1,115 @@
+"""The step: the run of a model that is priced and measured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import attrs
+import numpy as np
+
+from passman.ir import index
+from passman.ir.caching import analysis
+from passman.ir.errors import UsageError, suggest
+from passman.ir.graph import Graph, Node, Signature, Value
+from passman.ir.module import Module
+from passman.ir.types import DType, Shape
+
+INTERNAL = "passman/"  # starts the name of a signature that is not written as one
+STEP = f"{INTERNAL}step"
+_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
+_CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
+
+
+def with_step(module: Module, feeds: Mapping[str, Shape] = {}, fetches: Iterable[str] = ()) -> Module:
+    """Say what a typical run feeds and fetches, by tensor name or by key of a signature.
+
+    The names become part of the model's interface. The shapes serve to price and measure it: they do not specialise it.
+    """
+    fed = {_find(module, name, "feed"): shape for name, shape in feeds.items()}
+    fetched = [_find(module, name, "fetch") for name in fetches]
+    for value, shape in fed.items():
+        if not (declared := _declared_shape(module.graph[value])).is_compatible(shape):
+            raise UsageError(f"cannot feed {value} with shape {shape}: the model declares {declared}")
+    chosen = _signature_for(module.graph, fed)
+    if fetched or chosen is None:
+        fetched = fetched or [Value(name) for name in _likely_fetches(module.graph, {value.node for value in fed})]
+        targets = tuple(value.node for value in fetched if _has_no_output(module, value))
+        outputs = {str(value): value for value in fetched if value.node not in targets}
+        chosen = attrs.evolve(chosen or Signature(), outputs=outputs, targets=targets)
+    signature = _with_inputs(module.graph, chosen, fed)
+    graph = module.graph.exporting([*signature.roots, *(value.node for value in signature.inputs.values())])
+    return module.with_graphs({None: graph.with_same_edges(signatures={**graph.signatures, STEP: signature})})
+
+
+@analysis
+def step(module: Module) -> Signature:
+    """What `with_step` declared. Else the serving signature, or for a bare graph the sinks that depend on an input."""
+    return (module if STEP in module.graph.signatures else with_step(module)).graph.signatures[STEP]
+
+
+def public_signatures(graph: Graph) -> dict[str, Signature]:
+    """The signatures that a user calls, `serving_default` first."""
+    names = sorted(graph.signatures, key=lambda name: (name != "serving_default", name))
+    return {name: graph.signatures[name] for name in names if not name.startswith((INTERNAL, "__"))}
+
+
+def _signature_for(graph: Graph, fed: Mapping[Value, Shape]) -> Signature | None:
+    """The first of the signatures that take most of the feeds."""
+    candidates = public_signatures(graph).values()
+    return max(candidates, key=lambda signature: len(fed.keys() & signature.inputs.values()), default=None)
+
+
+def _with_inputs(graph: Graph, signature: Signature, fed: Mapping[Value, Shape]) -> Signature:
+    """Add the user's feeds, and the placeholders that the fetches need."""
+    shapes = {value: signature.shapes.get(key, Shape()) for key, value in signature.inputs.items()} | dict(fed)
+    needed = index.ancestors(graph, signature.roots, stop=(value.node for value in shapes))
+    for n in np.flatnonzero(needed & index.is_op(graph, _PLACEHOLDERS)).tolist():
+        shapes.setdefault(graph.nodes[n].output(), Shape())
+    keys = {value: str(value) for value in shapes} | {value: key for key, value in signature.inputs.items()}
+    used = [value for value in shapes if value in fed or needed[graph.ids[value.node]]]
+    return attrs.evolve(
+        signature,
+        inputs={keys[value]: value for value in used},
+        shapes={keys[value]: shapes[value].refine(_declared_shape(graph[value])) for value in used},
+    )
+
+
+def _likely_fetches(graph: Graph, fed: set[str]) -> list[str]:
+    """The sinks that depend on an input and on no checkpoint. That leaves out initializers and savers."""
+    inputs = fed or _names(graph, index.is_op(graph, _PLACEHOLDERS))
+    checkpointing = index.descendants(graph, _names(graph, index.is_op(graph, _CHECKPOINT_OPS)))
+    sinks = (np.diff(index.edges(graph).out_start) == 0) & ~checkpointing
+    computed = sinks & index.descendants(graph, inputs)
+    if fed:
+        unfed = set(_names(graph, index.is_op(graph, _PLACEHOLDERS))) - fed
+        runnable = computed & ~index.descendants(graph, unfed)
+        computed = runnable if runnable.any() else computed
+    return _names(graph, computed if computed.any() else sinks)
+
+
+def _names(graph: Graph, chosen: index.Mask) -> list[str]:
+    return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
+
+
+def _declared_shape(node: Node) -> Shape:
+    shape = node.attrs.get("shape") if node.op.startswith("Placeholder") else None
+    return shape if isinstance(shape, Shape) else Shape()
+
+
+def _has_no_output(module: Module, value: Value) -> bool:
+    ports = module.body().ports(module.graph[value])
+    return ports is None or not ports.outputs or ports.outputs[value.port].dtype in (DType.RESOURCE, DType.VARIANT)
+
+
+def _find(module: Module, name: str, verb: str) -> Value:
+    signatures = reversed(public_signatures(module.graph).values())
+    keys = {key: v for s in signatures for key, v in (s.inputs if verb == "feed" else s.outputs).items()}
+    value = Value.parse(name)
+    if value.node not in module.graph or (name in keys and value not in keys.values()):
+        if name not in keys:
+            raise UsageError(f"cannot {verb} {name!r}: no such tensor{suggest(value.node, [*keys, *module.graph.ids])}")
+        return keys[name]
+    ports = module.body().ports(module.graph[value])
+    if ports and value.port >= max(len(ports.outputs), 1):
+        raise UsageError(f"cannot {verb} {name!r}: {value.node!r} has {len(ports.outputs)} outputs")
+    return value

@@ -1,0 +1,74 @@
+"""Numba kernels that walk the edge index. `index` has the friendly forms."""
+
+import numpy as np
+
+from passman.ir.index import Edges, Ids, Mask
+from passman.ir.jit import kernel
+
+
+@kernel
+def topological(edges: Edges, starts_back_edge: Mask) -> Ids:
+    """Kahn's order. Nodes on or behind a cycle are left out."""
+    waiting = np.zeros(len(starts_back_edge), np.int32)
+    for e in range(len(edges.source)):
+        if not starts_back_edge[edges.source[e]]:
+            waiting[edges.target[e]] += 1
+    ordered = np.empty(len(waiting), np.int32)
+    count = 0
+    for n in range(len(waiting)):
+        if waiting[n] == 0:
+            ordered[count] = n
+            count += 1
+    done = 0
+    while done < count:
+        n = ordered[done]
+        done += 1
+        if starts_back_edge[n]:
+            continue
+        for e in edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]:
+            user = edges.target[e]
+            waiting[user] -= 1
+            if waiting[user] == 0:
+                ordered[count] = user
+                count += 1
+    return ordered[:count]
+
+
+def cycle(edges: Edges, starts_back_edge: Mask, ordered: Ids) -> list[int]:
+    """A cycle among the nodes that `topological` left out: each of them has an input that was left out too."""
+    stuck = np.ones(len(starts_back_edge), np.bool_)
+    stuck[ordered] = False
+    n, trail = int(stuck.argmax()), dict[int, int]()
+    stuck &= ~starts_back_edge
+    while n not in trail:
+        trail[n] = len(trail)
+        n = next(int(source) for source in edges.source[edges.in_start[n] : edges.in_start[n + 1]] if stuck[source])
+    return list(trail)[trail[n] :][::-1]
+
+
+@kernel
+def upstream(edges: Edges, roots: Mask, stop: Mask) -> Mask:
+    seen = roots.copy()
+    stack = [n for n in range(len(roots)) if roots[n]]
+    while stack:
+        n = stack.pop()
+        if stop[n]:
+            continue
+        for source in edges.source[edges.in_start[n] : edges.in_start[n + 1]]:
+            if not seen[source]:
+                seen[source] = True
+                stack.append(source)
+    return seen
+
+
+@kernel
+def downstream(edges: Edges, roots: Mask) -> Mask:
+    seen = roots.copy()
+    stack = [n for n in range(len(roots)) if roots[n]]
+    while stack:
+        n = stack.pop()
+        for e in edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]:
+            if not seen[edges.target[e]]:
+                seen[edges.target[e]] = True
+                stack.append(edges.target[e])
+    return seen
