@@ -1,6 +1,6 @@
 """Cycle detection beside XLA's GraphCycles and networkx, and how clustering with it scales.
 
-    python benchmarks/cycles.py [xla] [networkx] [scaling] [--rounds N]
+    python benchmarks/cycles.py [ordered] [shuffled] [networkx] [scaling] [--rounds N]
 
 Exits with 1 if answers differ or a target is missed.
 """
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
 
 
 def geometric(nodes: int, shuffled: bool = False, backward: float = 0.0) -> np.ndarray:
-    """Each node takes two inputs from a geometric distance back (mean 20). A share of the edges is turned round."""
+    """Each node takes two inputs from a geometric distance back (mean 20), plus a share of `backward` edges."""
     random = np.random.default_rng(0)
     targets = np.repeat(np.arange(1, nodes), 2)
     edges = np.column_stack([np.maximum(targets - random.geometric(1 / 20, len(targets)), 0), targets])
@@ -111,20 +111,15 @@ def race(title: str, nodes: int, edges: np.ndarray, peers: list[str], rounds: in
     return seconds
 
 
-def beside_xla(rounds: int) -> bool:
-    ratios = []
-    for title, nodes, shuffled, backward, targets in [
-        ("ordered", 100_000, False, 0.0, (1, 1)),
-        ("ordered with cycles", 100_000, False, 0.02, (1, 1)),
-        ("shuffled", 30_000, True, 0.0, (10, 1)),
-        ("shuffled with cycles", 30_000, True, 0.02, (10, 1)),
-    ]:
+def beside_xla(rounds: int, nodes: int, shuffled: bool, targets: tuple[float, float]) -> bool:
+    ratios, name = [], "shuffled" if shuffled else "ordered"
+    for title, backward in [(name, 0.0), (f"{name} with cycles", 0.02)]:
         seconds = race(title, nodes, geometric(nodes, shuffled, backward), ["XLA"], rounds)
         ratios += [
-            Ratio(f"{title}, {nodes:,}: {phase}", seconds[f"XLA {phase}"], seconds[f"passman {phase}"], at_least=target)
+            Ratio(f"{title}: {phase}", seconds[f"XLA {phase}"], seconds[f"passman {phase}"], at_least=target)
             for phase, target in zip(PHASES, targets, strict=True)
         ]
-    return report("workload, nodes", ratios, "XLA")
+    return report(f"{nodes:,} nodes", ratios, "XLA")
 
 
 def beside_networkx(rounds: int, nodes: int = 3000) -> bool:
@@ -209,7 +204,12 @@ def scaling(rounds: int) -> bool:
     return report("graph", ratios, "1,000,000 nodes", "100,000 nodes")
 
 
-PARTS = {"xla": beside_xla, "networkx": beside_networkx, "scaling": scaling}
+PARTS: dict[str, Callable[[int], bool]] = {
+    "ordered": partial(beside_xla, nodes=100_000, shuffled=False, targets=(1, 1)),
+    "shuffled": partial(beside_xla, nodes=30_000, shuffled=True, targets=(10, 1)),
+    "networkx": beside_networkx,
+    "scaling": scaling,
+}
 
 
 @click.command(help=__doc__)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from passman.ir.cycles.state import IN, NONE, OUT, DagState, Ids, Records, wide
-from passman.ir.jit import kernel
+from passman.ir.jit import borrowing_kernel, kernel
 
 
-@kernel
+@borrowing_kernel
 def _attach(first: Ids, arcs: Records, arc: int) -> None:
     owner, side = arcs[arc ^ 1].far, arc & 1
     head = first[owner, side]
@@ -16,7 +16,7 @@ def _attach(first: Ids, arcs: Records, arc: int) -> None:
     first[owner, side] = arc
 
 
-@kernel
+@borrowing_kernel
 def _detach(first: Ids, arcs: Records, arc: int) -> None:
     previous, following = arcs[arc].previous, arcs[arc].next
     if previous == NONE:
@@ -27,7 +27,7 @@ def _detach(first: Ids, arcs: Records, arc: int) -> None:
         arcs[following].previous = previous
 
 
-@kernel
+@borrowing_kernel
 def connect(dag: DagState, source: int, target: int) -> None:
     """Add an edge at the front of both lists. The caller has made sure of room."""
     counts, arcs = dag.counts[0], dag.arcs
@@ -44,7 +44,7 @@ def connect(dag: DagState, source: int, target: int) -> None:
         dag.nodes[arcs[arc].far].degree += 1
 
 
-@kernel
+@borrowing_kernel
 def disconnect(dag: DagState, either_arc: int) -> None:
     counts, arcs, edge = dag.counts[0], dag.arcs, either_arc & ~1
     for arc in range(edge, edge + 2):
@@ -55,7 +55,7 @@ def disconnect(dag: DagState, either_arc: int) -> None:
     counts.edges -= 1
 
 
-@kernel
+@borrowing_kernel
 def find_edge(first: Ids, arcs: Records, source: int, target: int) -> int:
     """The edge, or NONE. Walking both lists in step costs only as much as the shorter, so hubs are cheap."""
     outgoing, incoming = first[source, OUT], first[target, IN]
@@ -68,7 +68,7 @@ def find_edge(first: Ids, arcs: Records, source: int, target: int) -> int:
     return NONE
 
 
-@kernel
+@borrowing_kernel
 def move_edges(dag: DagState, giver: int, taker: int) -> None:
     """Hand every edge of `giver` to `taker`, which is not its neighbour, and drop duplicates."""
     first, arcs = dag.first, dag.arcs

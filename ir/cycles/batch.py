@@ -7,51 +7,51 @@ from passman.ir.cycles import kernels
 from passman.ir.cycles.adjacency import connect, disconnect
 from passman.ir.cycles.order import label_run, link_after, unlink
 from passman.ir.cycles.state import IN, NONE, OUT, DagState, Ids, wide
-from passman.ir.jit import kernel
+from passman.ir.jit import borrowing_kernel
 
 Flags = NDArray[np.bool_]
 
 UNSEEN, OPEN, PLACED = 0, 1, 2
 
 
-@kernel
+@borrowing_kernel
 def lookup(dag: DagState, ids: Ids) -> None:
     """Replace each id by its survivor, or by NONE."""
     for row in range(len(ids)):
         ids[row] = kernels.lookup(dag, wide(ids[row]))
 
 
-@kernel
+@borrowing_kernel
 def add_edges(dag: DagState, pairs: Ids, answers: Flags) -> None:
     for row in range(len(pairs)):
         answers[row] = kernels.add_edge(dag, wide(pairs[row, 0]), wide(pairs[row, 1]))
 
 
-@kernel
+@borrowing_kernel
 def remove_edges(dag: DagState, pairs: Ids, answers: Flags) -> None:
     for row in range(len(pairs)):
         answers[row] = kernels.remove_edge(dag, wide(pairs[row, 0]), wide(pairs[row, 1]))
 
 
-@kernel
+@borrowing_kernel
 def contract_edges(dag: DagState, pairs: Ids, answers: Flags) -> None:
     for row in range(len(pairs)):
         answers[row] = kernels.contract(dag, wide(pairs[row, 0]), wide(pairs[row, 1])) != NONE
 
 
-@kernel
+@borrowing_kernel
 def can_contract_each(dag: DagState, pairs: Ids, answers: Flags) -> None:
     for row in range(len(pairs)):
         answers[row] = kernels.can_contract(dag, wide(pairs[row, 0]), wide(pairs[row, 1]))
 
 
-@kernel
+@borrowing_kernel
 def reaches_each(dag: DagState, pairs: Ids, answers: Flags) -> None:
     for row in range(len(pairs)):
         answers[row] = kernels.reaches(dag, wide(pairs[row, 0]), wide(pairs[row, 1]))
 
 
-@kernel
+@borrowing_kernel
 def list_edges(dag: DagState, pairs: Ids) -> None:
     row = 0
     for node in range(dag.counts[0].ids):
@@ -61,7 +61,7 @@ def list_edges(dag: DagState, pairs: Ids) -> None:
             row, arc = row + 1, dag.arcs[arc].next
 
 
-@kernel
+@borrowing_kernel
 def load_edges(dag: DagState, pairs: Ids) -> None:
     """Give a graph of new nodes its edges, without duplicates. Its order is wrong until `sort` has run."""
     nodes, arcs = dag.nodes, dag.arcs
@@ -76,7 +76,7 @@ def load_edges(dag: DagState, pairs: Ids) -> None:
             far.via, arc = stamp, following
 
 
-@kernel
+@borrowing_kernel
 def sort(dag: DagState, cycle: Ids) -> int:
     """Order a loaded graph, and return 0; or write a cycle into `cycle`, and return its length.
 

@@ -11,7 +11,7 @@ from passman.ir.cycles.adjacency import connect, disconnect, find_edge, move_edg
 from passman.ir.cycles.order import label_run, link_after, unlink
 from passman.ir.cycles.search import LOOK_ONLY, REORDER, path_through, search
 from passman.ir.cycles.state import IN, NONE, OUT, DagState, Ids, Records, wide
-from passman.ir.jit import kernel
+from passman.ir.jit import borrowing_kernel, kernel
 
 __all__ = [
     "NONE",
@@ -33,13 +33,13 @@ __all__ = [
 ]
 
 
-@kernel
+@borrowing_kernel
 def lookup(dag: DagState, node: int) -> int:
     """The surviving id of the node that holds `node`, or NONE if it is unknown or removed."""
     return _survivor(dag.nodes, wide(node)) if 0 <= node < dag.counts[0].ids else NONE
 
 
-@kernel
+@borrowing_kernel
 def _survivor(nodes: Records, node: int) -> int:
     while node != NONE and nodes[node].merged_into != node:
         parent = nodes[node].merged_into
@@ -49,7 +49,7 @@ def _survivor(nodes: Records, node: int) -> int:
     return node
 
 
-@kernel
+@borrowing_kernel
 def find(dag: DagState, node: int) -> int:
     """The surviving id of the node that holds `node`."""
     survivor = lookup(dag, node)
@@ -58,7 +58,7 @@ def find(dag: DagState, node: int) -> int:
     return survivor
 
 
-@kernel
+@borrowing_kernel
 def add_nodes(dag: DagState, count: int) -> int:
     """Add `count` nodes with consecutive ids at the end of the order, and return the first id."""
     nodes, counts = dag.nodes, dag.counts[0]
@@ -75,7 +75,7 @@ def add_nodes(dag: DagState, count: int) -> int:
     return start
 
 
-@kernel
+@borrowing_kernel
 def remove_node(dag: DagState, node: int) -> None:
     """Remove a node, its edges and all that was merged into it."""
     node = find(dag, node)
@@ -87,12 +87,12 @@ def remove_node(dag: DagState, node: int) -> None:
     dag.counts[0].nodes -= 1
 
 
-@kernel
+@borrowing_kernel
 def has_edge(dag: DagState, source: int, target: int) -> bool:
     return find_edge(dag.first, dag.arcs, find(dag, source), find(dag, target)) != NONE
 
 
-@kernel
+@borrowing_kernel
 def add_edge(dag: DagState, source: int, target: int) -> bool:
     """Add the edge unless it would close a cycle. True if the graph has it afterwards."""
     source, target = find(dag, source), find(dag, target)
@@ -107,7 +107,7 @@ def add_edge(dag: DagState, source: int, target: int) -> bool:
     return True
 
 
-@kernel
+@borrowing_kernel
 def remove_edge(dag: DagState, source: int, target: int) -> bool:
     """Remove the edge. False if there was none."""
     edge = find_edge(dag.first, dag.arcs, find(dag, source), find(dag, target))
@@ -116,7 +116,7 @@ def remove_edge(dag: DagState, source: int, target: int) -> bool:
     return edge != NONE
 
 
-@kernel
+@borrowing_kernel
 def can_contract(dag: DagState, source: int, target: int) -> bool:
     """Whether the edge exists and is the only path from `source` to `target`."""
     source, target = find(dag, source), find(dag, target)
@@ -124,7 +124,7 @@ def can_contract(dag: DagState, source: int, target: int) -> bool:
     return edge != NONE and search(dag, source, target, edge, LOOK_ONLY) == NONE
 
 
-@kernel
+@borrowing_kernel
 def contract(dag: DagState, source: int, target: int) -> int:
     """Merge the ends of an edge and return the surviving id, or NONE unless `can_contract`.
 
@@ -146,7 +146,7 @@ def contract(dag: DagState, source: int, target: int) -> int:
     return survivor
 
 
-@kernel
+@borrowing_kernel
 def reaches(dag: DagState, source: int, target: int) -> bool:
     """Whether a path leads from `source` to `target`. A node reaches itself."""
     source, target = find(dag, source), find(dag, target)
@@ -171,7 +171,7 @@ def detour(dag: DagState, source: int, target: int) -> Ids:
     return path_through(dag, _edge_on_path(dag, source, target, find_edge(dag.first, dag.arcs, source, target)))
 
 
-@kernel
+@borrowing_kernel
 def _edge_on_path(dag: DagState, source: int, target: int, ignored_edge: int) -> int:
     if dag.nodes[source].label >= dag.nodes[target].label:
         return NONE

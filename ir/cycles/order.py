@@ -5,21 +5,21 @@ sparse enough is spread evenly, which costs O(log n) amortised (Bender and other
 """
 
 from passman.ir.cycles.state import NONE, Records
-from passman.ir.jit import kernel
+from passman.ir.jit import borrowing_kernel
 
 LABELS = 1 << 62
 STRIDE = 1 << 31  # the widest step, so that appending does not halve the space that is left
 GROWTH = 1.4  # a range of 2**i labels may hold GROWTH**i nodes; GROWTH**62 exceeds MAX_NODES
 
 
-@kernel
+@borrowing_kernel
 def unlink(nodes: Records, node: int) -> None:
     before, after = nodes[node].before, nodes[node].after
     nodes[before].after = after
     nodes[after].before = before
 
 
-@kernel
+@borrowing_kernel
 def link_after(nodes: Records, anchor: int, node: int) -> None:
     """Put `node` in the list. It has no valid label until `label_run` gives it one."""
     after = nodes[anchor].after
@@ -27,7 +27,7 @@ def link_after(nodes: Records, anchor: int, node: int) -> None:
     nodes[anchor].after = nodes[after].before = node
 
 
-@kernel
+@borrowing_kernel
 def label_run(nodes: Records, before: int, after: int, count: int) -> None:
     """Label the `count` nodes that were linked between `before` and `after`."""
     low = nodes[before].label

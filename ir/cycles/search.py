@@ -9,12 +9,12 @@ import numpy as np
 
 from passman.ir.cycles.order import label_run, link_after, unlink
 from passman.ir.cycles.state import IN, NONE, OUT, DagState, Ids, wide
-from passman.ir.jit import kernel
+from passman.ir.jit import borrowing_kernel, kernel
 
 LOOK_ONLY, REORDER = wide(0), wide(1)
 
 
-@kernel
+@borrowing_kernel
 def search(dag: DagState, source: int, target: int, ignored_edge: int, mode: int) -> int:
     """An edge on some path from `source` to a later node `target`, or NONE.
 
@@ -57,7 +57,7 @@ def search(dag: DagState, source: int, target: int, ignored_edge: int, mode: int
     return NONE if arc == NONE else arc - side
 
 
-@kernel
+@borrowing_kernel
 def _move_past(dag: DagState, side: int, anchor: int) -> None:
     """Move all that one side of a search reached to just beyond `anchor`, and clear its hits.
 
