@@ -1,0 +1,1 @@
+"""The built-in passes. They are registered through entry points, like anyone's."""

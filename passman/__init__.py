@@ -1,0 +1,42 @@
+"""A pass manager for TensorFlow graphs."""
+
+from passman import ir
+from passman.base import BodyPass, Pass, Property, option
+from passman.clusters import Cluster, ClusterError, Cost
+from passman.instruments import Instrument
+from passman.ir import ModelError, PassmanError, UsageError, read, write
+from passman.manager import Context, PassManager
+from passman.pipelines import BestOf, KeepIfCheaper, Repeat, Sequence, pipeline
+from passman.registry import load_cluster
+from passman.remarks import Reason, Remark
+from passman.results import PassError, Record, Result
+
+__all__ = [
+    "BestOf",
+    "BodyPass",
+    "Cluster",
+    "ClusterError",
+    "Context",
+    "Cost",
+    "Instrument",
+    "KeepIfCheaper",
+    "ModelError",
+    "Pass",
+    "PassError",
+    "PassManager",
+    "PassmanError",
+    "Property",
+    "Reason",
+    "Record",
+    "Remark",
+    "Repeat",
+    "Result",
+    "Sequence",
+    "UsageError",
+    "ir",
+    "load_cluster",
+    "option",
+    "pipeline",
+    "read",
+    "write",
+]

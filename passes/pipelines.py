@@ -1,0 +1,4 @@
+"""The built-in pipelines."""
+
+NONE = "()"
+DEFAULT = "()"

@@ -1,0 +1,70 @@
+"""What a pass is."""
+
+from __future__ import annotations
+
+import abc
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import attrs
+
+from passman.clusters import Cost
+from passman.ir import Editor, Module
+
+if TYPE_CHECKING:
+    from passman.manager import Context
+
+
+@attrs.frozen
+class Property:
+    """Something that a pass may need to be true of its input, such as being placed."""
+
+    name: str
+    holds: Callable[[Module], bool]
+    provider: str  # the name of a pass that makes it true
+
+
+@attrs.frozen
+class Pass(abc.ABC):
+    """A frozen record of options with one method. The first line of its docstring is its summary."""
+
+    name: ClassVar[str]  # by default the class's name, as in `fold-constants` for FoldConstants
+    requires: ClassVar[tuple[Property, ...]] = ()
+    provides: ClassVar[tuple[Property, ...]] = ()
+    is_required: ClassVar[bool] = False  # the model may not run without it, so it is never undone
+    is_idempotent: ClassVar[bool] = False  # a claim that a second run changes nothing, which fuzzing checks
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", cls.__name__).strip("-").lower()
+
+    @abc.abstractmethod
+    def run(self, module: Module, context: Context) -> Module:
+        """The transformed module. To say that nothing changed, return `module` itself."""
+
+    def feedback(self, before: Cost, after: Cost) -> None:  # noqa: B027
+        """Told what the cluster thought of this pass's change."""
+
+    def __str__(self) -> str:
+        from passman.pipelines.printing import to_text  # it is built on this module
+
+        return to_text(self)
+
+
+@attrs.frozen
+class BodyPass(Pass):
+    """A pass that edits the top graph and each function body alike."""
+
+    @abc.abstractmethod
+    def edit(self, edit: Editor, context: Context) -> None:
+        """Look at `edit.body`, and tell `edit` what to change."""
+
+    def run(self, module: Module, context: Context) -> Module:
+        return module.rewrite(lambda edit: self.edit(edit, context.inside(edit.body.name)))
+
+
+def option(default: Any, help: str) -> Any:
+    """An attrs field with a line of help, which `passman passes` shows."""
+    return attrs.field(default=default, metadata={"help": help})

@@ -1,0 +1,7 @@
+"""Pipelines: passes composed in Python, in TOML or in one line of text."""
+
+from passman.pipelines.adapting import PassLike
+from passman.pipelines.adapting import as_pass as pipeline
+from passman.pipelines.combinators import BestOf, KeepIfCheaper, Repeat, Sequence
+
+__all__ = ["BestOf", "KeepIfCheaper", "PassLike", "Repeat", "Sequence", "pipeline"]

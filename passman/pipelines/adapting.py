@@ -1,0 +1,76 @@
+"""Turn what people write into a pass: a function, a class, a list, a name or a file."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+
+from passman.base import BodyPass, Pass
+from passman.ir import Editor, UsageError
+
+if TYPE_CHECKING:
+    from passman.manager import Context
+
+PassLike: TypeAlias = "Pass | Callable[..., Any] | str | os.PathLike[str] | Iterable[PassLike]"
+
+
+def as_pass(source: PassLike) -> Pass:
+    """A pass from a pass, a class or function with default options, a list of these, inline text or a TOML file."""
+    from passman.pipelines import combinators, loading  # they are built on this module
+
+    if isinstance(source, Pass):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return loading.load(os.fspath(source))
+    return pass_class(source)() if callable(source) else combinators.Sequence(source)
+
+
+@functools.cache
+def pass_class(source: Callable[..., Any]) -> type[Pass]:
+    """The class of a pass that was written as a plain function, or as an attrs class with a `run` or `edit` method.
+
+    A function takes an `Editor` or a `Module` first, a `context` if it wants one, and its options after that.
+    """
+    if not isinstance(source, type):
+        return _class_of_function(source)
+    if issubclass(source, Pass):
+        return source
+    base = Pass if hasattr(source, "run") else BodyPass if hasattr(source, "edit") else None
+    if base is None or not attrs.has(source):
+        raise UsageError(f"{source.__name__} is not a pass: it must be an attrs class with a `run` or `edit` method")
+    named = {"name": source.name} if isinstance(getattr(source, "name", None), str) else {}
+    return type(source.__name__, (source, base), {"__doc__": source.__doc__, "__module__": source.__module__, **named})
+
+
+def _class_of_function(function: Callable[..., Any]) -> type[Pass]:
+    parameters = list(inspect.signature(function).parameters.values())
+    if not parameters:
+        raise UsageError(f"{function.__name__} is not a pass: it must take an editor or a module")
+    subject, *rest = parameters
+    fields = {p.name: _field(p, function) for p in rest if p.name != "context"}
+
+    def call(self: Pass, subject: object, context: Context) -> Any:
+        extra = {"context": context} if len(fields) < len(rest) else {}
+        return function(subject, **{name: getattr(self, name) for name in fields}, **extra)
+
+    annotation = getattr(subject.annotation, "__name__", str(subject.annotation))
+    edits = annotation.endswith(Editor.__name__) or (subject.annotation is subject.empty and "edit" in subject.name)
+    body = {"edit" if edits else "run": call, "__doc__": function.__doc__}
+    made = attrs.make_class(function.__name__, fields, (BodyPass if edits else Pass,), body, frozen=True, kw_only=True)
+    made.__module__ = function.__module__
+    return made
+
+
+def _field(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    default = attrs.NOTHING if parameter.default is parameter.empty else parameter.default
+    if parameter.annotation is parameter.empty:
+        kind: Any = Any if default in (attrs.NOTHING, None) else type(default)
+    else:
+        kind = parameter.annotation
+        kind = eval(kind, inspect.unwrap(function).__globals__) if isinstance(kind, str) else kind
+    return attrs.field(default=default, type=kind)

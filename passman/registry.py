@@ -1,0 +1,110 @@
+"""Find passes, pipelines and clusters through entry points. Nothing is imported until it is named."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import sys
+from collections import defaultdict
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import attrs
+
+from passman import options
+from passman.base import Pass
+from passman.clusters import Cluster, Settings
+from passman.ir import PassmanError, UsageError
+from passman.ir.errors import suggest
+
+PASSES, PIPELINES, CLUSTERS = "passman.passes", "passman.pipelines", "passman.clusters"
+_names: dict[type[Pass], str] = {}
+
+
+class PluginError(PassmanError):
+    """A plugin cannot be loaded."""
+
+
+@attrs.frozen
+class Plugin:
+    name: str
+    package: str
+    _entry_point: metadata.EntryPoint
+
+    def load(self) -> Any:
+        try:
+            return self._entry_point.load()
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise PluginError(f"cannot load {self.name!r} from the package {self.package}: {cause}") from error
+
+
+@functools.cache
+def plugins(*groups: str) -> dict[str, list[Plugin]]:
+    """What is installed in these groups, by name. A name with several owners is a clash."""
+    found = defaultdict(list)
+    for entry in (entry for group in groups for entry in _entry_points().select(group=group)):
+        found[entry.name].append(Plugin(entry.name, entry.dist.name if entry.dist else entry.module, entry))
+    return dict(sorted(found.items()))
+
+
+def find(name: str, what: str, *groups: str) -> Plugin:
+    """The plugin called `name`, or `package:name` where two packages use that name."""
+    package, _, short = name.rpartition(":")
+    owners = [plugin for plugin in plugins(*groups).get(short, ()) if package in ("", plugin.package)]
+    if not owners:
+        hint = suggest(short, plugins(*groups)) or "; `passman passes` lists them"
+        raise UsageError(f"there is no {what} {name!r}{hint}")
+    if len(owners) > 1:
+        choices = " or ".join(sorted(f"{owner.package}:{short}" for owner in owners))
+        raise UsageError(f"more than one package has a {what} {name!r}; say which: {choices}")
+    return owners[0]
+
+
+def load_cluster(text: str) -> Cluster:
+    """A cluster from a TOML file, or from a name with options, as in `local{threads=2}`."""
+    from passman.pipelines.syntax import parse  # pipelines are built on this module
+
+    if text.endswith(".toml"):
+        name, given = "virtual", {"file": text}
+    else:
+        spec = parse(text)
+        name, given = spec.name, dict(spec.options)
+    factory = find(name, "cluster", CLUSTERS).load()
+    shared = {key: given.pop(key) for key in list(given) if key.replace("-", "_") in options.options_of(Settings)}
+    cluster = options.structure(factory, given, f"the cluster {name!r}")
+    if not isinstance(cluster, Cluster):
+        raise PluginError(f"the cluster {name!r} is a {type(cluster).__name__}, not a passman.Cluster")
+    if shared:
+        cluster.settings = attrs.evolve(cluster.settings, **options.convert(Settings, shared, f"the cluster {name!r}"))
+    return cluster
+
+
+@functools.cache
+def load_file(path: Path) -> ModuleType:
+    """Import a Python file that the user named."""
+    spec = importlib.util.spec_from_file_location(f"passman_local_{len(sys.modules)}_{path.stem}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise UsageError(f"{path}: there is no such file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise PluginError(f"{path}: {type(error).__name__}: {error}") from error
+    return module
+
+
+def remember(cls: type[Pass], name: str) -> None:
+    """Note the name under which a pass was found, so that a printed pipeline finds it again."""
+    _names[cls] = name
+
+
+def name_of(cls: type[Pass]) -> str:
+    return _names.get(cls, cls.name)
+
+
+@functools.cache
+def _entry_points() -> metadata.EntryPoints:
+    return metadata.entry_points()

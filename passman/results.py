@@ -1,0 +1,61 @@
+"""What a run of the pass manager leaves behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+import attrs
+
+from passman.base import Pass
+from passman.clusters import Cost
+from passman.ir import Module, PassmanError
+from passman.remarks import Remark
+
+
+@attrs.define(eq=False)
+class Record:
+    """One run of one pass. The records of the passes that it ran follow it, at a greater depth."""
+
+    pass_: Pass
+    depth: int
+    seconds: float = 0.0  # includes the analyses that it asked for, but neither the cluster nor the instruments
+    changed: bool = False
+    kept: bool = True
+    cost_before: Cost | None = None
+    cost_after: Cost | None = None
+    sources: list[Callable[[], Iterable[Remark]]] = attrs.field(factory=list, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.pass_.name
+
+    def remarks(self) -> Iterator[Remark]:
+        for source in self.sources:
+            yield from source()
+
+
+@attrs.frozen(eq=False)
+class Result:
+    original: Module
+    module: Module
+    records: tuple[Record, ...]
+    # Measured side by side, if a guard measured these two modules. Otherwise from the cluster's estimator.
+    cost_before: Cost | None = None
+    cost_after: Cost | None = None
+
+    @property
+    def speed_up(self) -> float | None:
+        before, after = self.cost_before, self.cost_after
+        return before.step_seconds / after.step_seconds if before and after and after.step_seconds else None
+
+    def remarks(self) -> Iterator[Remark]:
+        """The remarks of the passes that were kept, in order. Each record has its own, kept or not."""
+        return (remark for record in self.records if record.kept for remark in record.remarks())
+
+
+class PassError(PassmanError):
+    """A pass raised, or returned a broken module. `module` is the last good one: the input of that pass."""
+
+    def __init__(self, pass_: Pass, cause: str, module: Module) -> None:
+        super().__init__(f"the pass {pass_.name!r} {cause}")
+        self.pass_, self.module = pass_, module
