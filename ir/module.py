@@ -88,6 +88,10 @@ class Module:
     custom_ops: Mapping[str, OpDef] = field(factory=dict, repr=False)
     # The file that this came from, and all that it held besides the graphs. Only the formats look inside.
     origin: object = field(default=None, eq=False, repr=False)
+    # Functions for which the library's gradient table names a gradient.
+    custom_gradients: frozenset[str] = field(default=frozenset(), repr=False)
+    # The keys of `graph.exports` that nothing refers to: sinks, which the reader presumes that someone fetches.
+    presumed_fetches: frozenset[str] = field(default=frozenset(), eq=False, repr=False)
     analyses: dict[Hashable, Any] = field(factory=dict, init=False, eq=False, repr=False)
 
     def op(self, name: str) -> OpDef | None:

@@ -44,7 +44,14 @@ def take_module(message: Message, custom_ops: Mapping[str, OpDef]) -> Module:
     if functions:
         library.ClearField("function")
     graph = Graph(tuple(nodes), exports={name: name for name in _sinks(nodes)})
-    return Module(graph, functions, frozenset(gradients & functions.keys()), custom_ops)
+    return Module(
+        graph,
+        functions,
+        frozenset(gradients & functions.keys()),
+        custom_ops,
+        custom_gradients=frozenset(pair.function_name for pair in library.gradient),
+        presumed_fetches=frozenset(graph.exports),
+    )
 
 
 @bulk_allocation()

@@ -40,7 +40,8 @@ def take_module(meta: Message, custom_ops: Mapping[str, OpDef]) -> Module:
 
     functions = {*meta.object_graph_def.concrete_functions, *meta.meta_info_def.function_aliases, *named}
     exported = module.exported_functions | (module.functions.keys() & functions)
-    return attrs.evolve(module.with_graphs(graphs), exported_functions=frozenset(exported))
+    presumed = module.presumed_fetches.difference(named[None])
+    return attrs.evolve(module.with_graphs(graphs), exported_functions=frozenset(exported), presumed_fetches=presumed)
 
 
 def put_module(module: Module, meta: Message, signatures_read: Mapping[str, Signature]) -> None:
