@@ -1,0 +1,112 @@
+"""Values that XLA must know when it compiles, such as the shape given to a `Reshape`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from passman.ir import Body, FuncRef, Function, Graph, Module, Node, analysis, calls, index
+from passman.ir.index import Edges, Ids, Mask
+from passman.ir.jit import kernel
+from passman.passes.xla.marks import CONSTANT_INPUTS
+from passman.passes.xla.ops import CONSTANT_ARGUMENTS, SHAPE_READERS
+
+Slots: TypeAlias = tuple[int, ...]
+_PORT_TO_PORT = calls.WHILES | {"IdentityN"}
+
+
+def constant_inputs(module: Module, node: Node) -> Slots:
+    """The input slots that XLA needs as constants. Calls and control flow inherit them from their bodies."""
+    return _constant_inputs(module, node, constant_parameters(module) if calls.callees(module, node) else {})
+
+
+@analysis
+def constant_parameters(module: Module) -> Mapping[str, Slots]:
+    """The positions of the parameters that each function needs as constants. Recursive functions are left out."""
+    known: dict[str, Slots] = {}
+    for name in calls.bottom_up(module):
+        function = module.functions[name]
+        graph = function.graph
+        needed = upstream(graph, _constant_edges(module, graph, known))
+        known[name] = tuple(i for i, param in enumerate(function.params) if needed[graph.ids[param.node]])
+    return known
+
+
+@analysis
+def constant_edges(body: Body) -> Mask:
+    """The edges, as `index.edges` numbers them, that end in an input which XLA needs as a constant."""
+    known = constant_parameters(body.module) if calls.call_graph(body.module)[body.name] else {}
+    return _constant_edges(body.module, body.graph, known)
+
+
+def constant_nodes(body: Body, within: Mask | None = None) -> Mask:
+    """The nodes whose values XLA must work out when it compiles. The need spreads only along the edges `within`."""
+    return upstream(body.graph, constant_edges(body), within)
+
+
+def upstream(graph: Graph, wanted: Mask, within: Mask | None = None) -> Mask:
+    """The nodes whose values decide those on the `wanted` edges. A `Shape` is among them, but not its input."""
+    if not wanted.any():
+        return np.zeros(len(graph), np.bool_)
+    edges = index.edges(graph)
+    followed = edges.slot != index.CONTROL if within is None else within & (edges.slot != index.CONTROL)
+    stops, by_port = index.is_op(graph, SHAPE_READERS), index.is_op(graph, _PORT_TO_PORT)
+    return _spread(edges, index.order(graph), wanted.copy(), followed, stops, by_port)
+
+
+def is_loop_invariant(body: Function, position: int) -> bool:
+    """Whether a loop's body hands this parameter on unchanged."""
+    if position >= min(len(body.params), len(body.results)):
+        return False
+    value = body.results[position]
+    while (node := body.graph[value]).op in ("Identity", "IdentityN"):
+        value = node.inputs[value.port]
+    return value == body.params[position]
+
+
+@kernel
+def _spread(edges: Edges, order: Ids, wanted: Mask, followed: Mask, stops: Mask, by_port: Mask) -> Mask:
+    needed = np.zeros(len(order), np.bool_)
+    for n in order[::-1]:
+        if stops[n]:
+            continue
+        for e in range(edges.in_start[n], edges.in_start[n + 1]):
+            if followed[e] and (wanted[e] or needed[n]):
+                source = edges.source[e]
+                twin = edges.in_start[source] + edges.port[e]
+                if by_port[source] and twin < edges.in_start[source + 1]:
+                    wanted[twin] = True
+                else:
+                    needed[source] = True
+    return needed
+
+
+def _constant_edges(module: Module, graph: Graph, known: Mapping[str, Slots]) -> Mask:
+    forms, edges = index.forms(graph), index.edges(graph)
+    slots = (_constant_inputs(module, node, known) for node in forms.values)
+    keys = [form << 32 | slot for form, each in enumerate(slots) for slot in each]
+    if not keys:
+        return np.zeros(len(edges.slot), np.bool_)
+    return np.isin(forms.ids[edges.target].astype(np.int64) << 32 | edges.slot, keys)
+
+
+def _constant_inputs(module: Module, node: Node, known: Mapping[str, Slots]) -> Slots:
+    names = node.attrs.get(CONSTANT_INPUTS)
+    if type(names) is not tuple:
+        names = CONSTANT_ARGUMENTS.get(node.op)
+    if names is not None:
+        ports = module.body().ports(node)
+        return tuple(slot for slot, port in enumerate(ports.inputs if ports else ()) if port.arg in names)
+    if callee := calls.callee(module, node):
+        return known.get(callee.name, ())
+    if node.op in calls.IFS or node.op in calls.CASES:
+        return tuple(position + 1 for position in _union(node.attrs.callees, known))
+    if node.op in calls.WHILES and isinstance(body := node.attrs.get("body"), FuncRef) and body.name in known:
+        return tuple(i for i in _union(node.attrs.callees, known) if is_loop_invariant(module.functions[body.name], i))
+    return ()
+
+
+def _union(functions: Iterable[str], known: Mapping[str, Slots]) -> list[int]:
+    return sorted({position for name in functions for position in known.get(name, ())})

@@ -1,0 +1,75 @@
+"""The attributes that say which XLA cluster a node is in, and small questions about one node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+import numpy as np
+
+from passman.ir import Attrs, Body, DType, Graph, Module, Node, index
+
+CLUSTER = "_XlaCluster"
+ALREADY_CLUSTERED = "_XlaAlreadyClustered"  # stops TensorFlow from marking the graph again
+COMPILE = "_XlaCompile"
+MUST_COMPILE = "_XlaMustCompile"
+OUTSIDE_COMPILATION = "_XlaOutsideCompilation"
+CONSTANT_INPUTS = "_XlaCompileTimeConstantInputs"
+
+
+def xla_cluster(node: Node) -> str | None:
+    """The name of the XLA cluster that a node is marked for."""
+    name = node.attrs.get(CLUSTER)
+    return name if isinstance(name, str) and name else None
+
+
+def xla_clusters(graph: Graph) -> dict[str, list[Node]]:
+    """The members of each XLA cluster, in the graph's order."""
+    forms, members = index.forms(graph), dict[str, list[Node]]()
+    names = [xla_cluster(node) for node in forms.values]
+    marked = np.flatnonzero(forms.map(xla_cluster))
+    for n, form in zip(marked.tolist(), forms.ids[marked].tolist(), strict=True):
+        members.setdefault(names[form], []).append(graph.nodes[n])
+    return members
+
+
+def marked(values: Attrs, name: str | None) -> Attrs:
+    """These attributes with the mark of an XLA cluster, or with no mark. They are the same object if that was so."""
+    if name is None:
+        return values.without(CLUSTER, ALREADY_CLUSTERED)
+    is_marked = values.get(CLUSTER) == name and ALREADY_CLUSTERED in values
+    return values if is_marked else values | {CLUSTER: name, ALREADY_CLUSTERED: True}
+
+
+def remove_from_xla_cluster(node: Node) -> Node:
+    """The node without its mark. Taking a node out of the middle of an XLA cluster leaves that cluster in a cycle."""
+    values = marked(node.attrs, None)
+    return node if values is node.attrs else attrs.evolve(node, attrs=values)
+
+
+def without_xla_clusters(graph: Graph, names: Iterable[str] | None = None) -> Graph:
+    """The graph without the marks of these XLA clusters, or of all. What remains of legal marks is legal."""
+    forms, dropped = index.forms(graph), None if names is None else frozenset(names)
+    values = [marked(n.attrs, None) if dropped is None or xla_cluster(n) in dropped else n.attrs for n in forms.values]
+    if all(new is node.attrs for new, node in zip(values, forms.values, strict=True)):
+        return graph
+    return index.relabel(graph, attrs=index.Column(values, forms.ids))
+
+
+def must_compile(node: Node) -> bool:
+    """Whether TensorFlow compiles this call as a whole, whatever the JIT level."""
+    return node.attrs.get(MUST_COMPILE) is True
+
+
+def has_resource_input_or_output(module: Module, node: Node) -> bool:
+    ports = module.body().ports(node)
+    return ports is not None and any(port.dtype is DType.RESOURCE for port in (*ports.inputs, *ports.outputs))
+
+
+def has_forwarded_ref_input(body: Body, node: Node) -> bool:
+    """Whether the node's output is an alias of a reference variable. XLA would hand on a copy instead."""
+    if node.op not in ("Identity", "RefIdentity") or not node.inputs:
+        return False
+    value = node.inputs[0]
+    ports = body.ports(body.graph[value])
+    return ports is not None and value.port < len(ports.outputs) and ports.outputs[value.port].is_ref
