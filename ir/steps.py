@@ -10,7 +10,7 @@ import numpy as np
 from passman.ir import index
 from passman.ir.caching import analysis
 from passman.ir.errors import UsageError, suggest
-from passman.ir.graph import Graph, Node, Signature, Value
+from passman.ir.graph import Graph, Signature, Value
 from passman.ir.module import Module
 from passman.ir.types import DType, Shape
 
@@ -28,7 +28,7 @@ def with_step(module: Module, feeds: Mapping[str, Shape] = {}, fetches: Iterable
     fed = {_find(module, name, "feed"): shape for name, shape in feeds.items()}
     fetched = [_find(module, name, "fetch") for name in fetches]
     for value, shape in fed.items():
-        if not (declared := _declared_shape(module.graph[value])).is_compatible(shape):
+        if not (declared := _declared_shape(module, value)).is_compatible(shape):
             raise UsageError(f"cannot feed {value} with shape {shape}: the model declares {declared}")
     chosen = _signature_for(module.graph, fed)
     if fetched or chosen is None:
@@ -36,7 +36,7 @@ def with_step(module: Module, feeds: Mapping[str, Shape] = {}, fetches: Iterable
         targets = tuple(value.node for value in fetched if _has_no_output(module, value))
         outputs = {str(value): value for value in fetched if value.node not in targets}
         chosen = attrs.evolve(chosen or Signature(), outputs=outputs, targets=targets)
-    signature = _with_inputs(module.graph, chosen, fed)
+    signature = _with_inputs(module, chosen, fed)
     graph = module.graph.exporting([*signature.roots, *(value.node for value in signature.inputs.values())])
     return module.with_graphs({None: graph.with_same_edges(signatures={**graph.signatures, STEP: signature})})
 
@@ -59,8 +59,9 @@ def _signature_for(graph: Graph, fed: Mapping[Value, Shape]) -> Signature | None
     return max(candidates, key=lambda signature: len(fed.keys() & signature.inputs.values()), default=None)
 
 
-def _with_inputs(graph: Graph, signature: Signature, fed: Mapping[Value, Shape]) -> Signature:
+def _with_inputs(module: Module, signature: Signature, fed: Mapping[Value, Shape]) -> Signature:
     """Add the user's feeds, and the placeholders that the fetches need."""
+    graph = module.graph
     shapes = {value: signature.shapes.get(key, Shape()) for key, value in signature.inputs.items()} | dict(fed)
     needed = index.ancestors(graph, signature.roots, stop=(value.node for value in shapes))
     for n in np.flatnonzero(needed & index.is_op(graph, _PLACEHOLDERS)).tolist():
@@ -70,7 +71,7 @@ def _with_inputs(graph: Graph, signature: Signature, fed: Mapping[Value, Shape])
     return attrs.evolve(
         signature,
         inputs={keys[value]: value for value in used},
-        shapes={keys[value]: shapes[value].refine(_declared_shape(graph[value])) for value in used},
+        shapes={keys[value]: shapes[value].refine(_declared_shape(module, value)) for value in used},
     )
 
 
@@ -91,9 +92,13 @@ def _names(graph: Graph, chosen: index.Mask) -> list[str]:
     return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
 
 
-def _declared_shape(node: Node) -> Shape:
+def _declared_shape(module: Module, value: Value) -> Shape:
+    from passman.ir.formats.containers import has_legacy_placeholders  # the formats are built on this module
+
+    node = module.graph[value]
     shape = node.attrs.get("shape") if node.op.startswith("Placeholder") else None
-    return shape if isinstance(shape, Shape) else Shape()
+    is_open = shape == Shape(()) and node.op == "Placeholder" and has_legacy_placeholders(module)
+    return shape if isinstance(shape, Shape) and not is_open else Shape()
 
 
 def _has_no_output(module: Module, value: Value) -> bool:

@@ -42,6 +42,7 @@ class ModuleOrigin:
     position: int = 0  # of the module's MetaGraph in a SavedModel
     signatures: Mapping[str, Signature] = attrs.Factory(dict)
     path: Path | None = None  # the file, or a SavedModel's folder
+    producer: int = _PRODUCER  # the GraphDef version
 
 
 def origin_of(module: Module) -> ModuleOrigin:
@@ -92,7 +93,9 @@ def from_message(
     else:
         position = _choose(message.meta_graphs, tags)
         module = meta_graph.take_module(message.meta_graphs[position], ops)
-    origin = ModuleOrigin(form, message.SerializeToString(), position, module.graph.signatures, path)
+    meta = message.meta_graphs[position] if form.container is Container.SAVED_MODEL else message
+    producer = (meta if form.container is Container.GRAPH_DEF else meta.graph_def).versions.producer
+    origin = ModuleOrigin(form, message.SerializeToString(), position, module.graph.signatures, path, producer)
     return attrs.evolve(module, origin=origin)
 
 
@@ -126,3 +129,8 @@ def _shell(origin: ModuleOrigin, container: Container) -> tuple[Message, int]:
         return meta if container is Container.META_GRAPH else meta.graph_def, 0
     meta.meta_info_def.tags[:] = list(meta.meta_info_def.tags) or ["serve"]
     return schema.shallow("SavedModel")(saved_model_schema_version=1, meta_graphs=[meta]), 0
+
+
+def has_legacy_placeholders(module: Module) -> bool:
+    """Whether the file is so old that a Placeholder's scalar shape stands for an unknown one."""
+    return origin_of(module).producer <= 21

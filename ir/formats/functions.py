@@ -10,13 +10,14 @@ import attrs
 from passman.ir.attributes import AttrRef, Attrs, Opaque
 from passman.ir.errors import ModelError, suggest
 from passman.ir.formats import schema
-from passman.ir.formats.attributes import encode_entries
+from passman.ir.formats.attributes import DTYPES, decode_shape, encode_entries
 from passman.ir.formats.nodes import Memo, NodeOrigin, NodeReader, NodeWriter, OpLookup
 from passman.ir.formats.schema import Message
 from passman.ir.formats.signatures import encode_op
 from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.module import CALL, Function
 from passman.ir.ops import ArgDef, OpDef, Port
+from passman.ir.types import TensorType
 
 
 @attrs.frozen
@@ -112,6 +113,14 @@ def write_function(function: Function, message: Message, writer: NodeWriter, op:
         message.ClearField("control_ret")
         message.control_ret.update({name: name for name in call.targets})
         message.signature.control_output[:] = call.targets
+
+
+def handle_types(function: Function) -> dict[str, list[TensorType]]:
+    """What the file says that each resource or variant parameter holds, by the parameter's name."""
+    if not isinstance(function.origin, FunctionOrigin):
+        return {}
+    args = schema.shallow("FunctionDef").FromString(function.origin.header).signature.input_arg
+    return {a.name: [TensorType(DTYPES.get(h.dtype), decode_shape(h.shape)) for h in a.handle_data] for a in args}
 
 
 def _write_header(function: Function, message: Message) -> None:
