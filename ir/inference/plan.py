@@ -1,0 +1,123 @@
+"""A graph laid out for inference: its nodes in order, each with an interned `Op` and the slots of its inputs' facts."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from passman.ir import index
+from passman.ir.attributes import AttrRef, Attrs, Opaque
+from passman.ir.graph import Graph, Node
+from passman.ir.inference.fact import is_small
+from passman.ir.inference.table import Op
+from passman.ir.module import Module
+from passman.ir.ops import OpDef
+from passman.ir.tensor import Tensor
+from passman.ir.types import Shape, TensorType
+
+MERGES = frozenset({"Merge", "RefMerge"})
+EXITS = frozenset({"Exit", "RefExit"})
+CONSTS = frozenset({"Const", "HostConst"})
+_NAMES = frozenset({"shared_name", "container", "frame_name", "tensor_array_name", "stack_name"})
+
+_ops: weakref.WeakValueDictionary[Hashable, Op] = weakref.WeakValueDictionary()
+_ops_by_attrs: dict[int, tuple[object, dict[str, Op]]] = {}  # by id: hashing attributes would hash the weights
+
+
+@attrs.frozen(eq=False)
+class Plan:
+    """Lists by node id. Output `p` of node `n` has slot `first[n] + p`. One more slot, the last, stays unknown."""
+
+    ops: list[Op]
+    first: list[int]
+    sources: list[int]  # the slots of node `n`'s inputs are `sources[start[n]:start[n + 1]]`
+    start: list[int]
+    # Nodes in an order that has each after its inputs, cut wherever loops should settle before the next nodes run.
+    stages: list[list[int]]
+    has_loops: bool
+
+
+def plan(module: Module, graph: Graph) -> Plan:
+    forms, edges = index.forms(graph), index.edges(graph)
+    ops = [_op_of(module.op(node.op), node) for node in forms.values]
+    counts = np.array([len(op.declared) for op in ops], np.int64)[forms.ids]
+    first = np.concatenate([[0], np.cumsum(counts)])
+
+    data = edges.port != index.CONTROL
+    source, port, target = edges.source[data], edges.port[data], edges.target[data]
+    closes_loop = index.is_op(graph, index.BACK_EDGE_OPS)
+    is_sound = (port < counts[source]) & (~closes_loop[source] | index.is_op(graph, MERGES)[target])
+    sources = np.where(is_sound, first[source] + port, first[-1])
+    start = np.concatenate([[0], np.cumsum(np.bincount(target, minlength=len(graph)))])
+
+    has_loops = bool(closes_loop.any())
+    stages = _stages(graph) if has_loops else [index.order(graph).tolist()]
+    by_node = list(map(ops.__getitem__, forms.ids.tolist()))
+    return Plan(by_node, first.tolist(), sources.tolist(), start.tolist(), stages, has_loops)
+
+
+def _stages(graph: Graph) -> list[list[int]]:
+    """Group nodes by how many loops they follow, so that none sees what a loop held before it settled."""
+    edges, is_exit = index.edges(graph), index.is_op(graph, EXITS).tolist()
+    source, start = edges.source.tolist(), edges.in_start.tolist()
+    level, stages = [0] * len(graph), list[list[int]]()
+    for n in index.order(graph).tolist():
+        level[n] = max(map(level.__getitem__, source[start[n] : start[n + 1]]), default=0) + is_exit[n]
+        while level[n] >= len(stages):
+            stages.append([])
+        stages[level[n]].append(n)
+    return stages
+
+
+def _op_of(definition: OpDef | None, node: Node) -> Op:
+    key = id(node.attrs)
+    if key not in _ops_by_attrs:
+        _ops_by_attrs[key] = weakref.ref(node.attrs, functools.partial(_ops_by_attrs.pop, key)), {}
+    known = _ops_by_attrs[key][1]
+    op = known.get(node.op)
+    if op is None or op.definition is not definition:
+        op = known[node.op] = _intern(node.op, definition, _essentials(node.attrs))
+    return op
+
+
+def _essentials(values: Attrs) -> Attrs:
+    """The attributes that a rule may read. A large tensor leaves only its type."""
+    kept: dict[str, Any] = {}
+    for name in values:
+        if name == "_output_shapes" or not (name.startswith("_") or name in _NAMES):
+            value = values[name]
+            is_large = type(value) is Tensor and not is_small(value.dtype, value.shape)
+            kept[name] = value.type if is_large else value
+    return Attrs(kept)
+
+
+def _intern(name: str, definition: OpDef | None, values: Attrs) -> Op:
+    key = (name, id(definition), values)
+    op = _ops.get(key)
+    if op is None:
+        types = definition.attrs if definition else {}
+        is_open = (n for n in values if type(values[n]) in (AttrRef, Opaque))
+        is_regular = all(n in types and types[n].type == "type" for n in is_open)
+        complete = definition.with_defaults(values) if definition else values
+        op = _ops[key] = Op(name, complete, _declared(definition, values), definition, is_regular)
+    return op
+
+
+def _declared(definition: OpDef | None, values: Attrs) -> tuple[TensorType, ...]:
+    ports, shapes = definition and definition.ports(values), shapes_in(values, "_output_shapes")
+    if not ports:
+        return tuple(TensorType(None, shape) for shape in shapes)
+    if len(shapes) != len(ports.outputs):
+        shapes = (Shape(),) * len(ports.outputs)
+    return tuple(TensorType(port.dtype, shape) for port, shape in zip(ports.outputs, shapes, strict=True))
+
+
+def shapes_in(values: Attrs, name: str) -> tuple[Shape, ...]:
+    """A list of shapes, or none if the attribute is absent or is something else."""
+    shapes = values.get(name)
+    return shapes if type(shapes) is tuple and all(type(shape) is Shape for shape in shapes) else ()
