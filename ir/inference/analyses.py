@@ -150,7 +150,8 @@ def _fed(node: Node, ports: Mapping[int, Shape | None], is_bound: bool, inputs: 
     annotated, facts = shapes_in(node.attrs, "_output_shapes"), list(outputs)
     for port in ports.keys() & range(len(outputs)):
         declared = outputs[port].shape if is_bound else annotated[port] if port < len(annotated) else Shape()
-        facts[port] = Fact(TensorType(outputs[port].dtype, (ports[port] or Shape()).refine(declared)))
+        shape = (ports[port] or Shape()).refine(declared)
+        facts[port] = Fact(TensorType(outputs[port].dtype, shape), holds=outputs[port].holds if is_bound else None)
     return tuple(facts)
 
 

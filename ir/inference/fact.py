@@ -45,7 +45,7 @@ class Fact:
     type: TensorType
     value: Tensor | None
     elements: Dims | None  # of an integer scalar or vector, where any are known
-    content: TensorType | None  # what a variable, list or optional holds
+    holds: TensorType | None  # what a variable or a list was declared to hold
     length: int | None  # of a list
     # What was put in a container: one fact for all items of a list, or one for each component of an optional or queue.
     # It is empty if nothing was put in.
@@ -56,7 +56,7 @@ class Fact:
         type: TensorType = _ANY_TYPE,
         value: Tensor | None = None,
         elements: Dims | None = None,
-        content: TensorType | None = None,
+        holds: TensorType | None = None,
         length: int | None = None,
         parts: tuple[Fact, ...] | None = None,
     ) -> Fact:
@@ -71,11 +71,11 @@ class Fact:
                 identity = id(value)  # weights are never hashed
             elif value.dtype in _INTEGERS and len(value.shape) <= 1:
                 elements = tuple(value.numpy().ravel().tolist())
-        key = (type, identity, elements, content, length, parts)
+        key = (type, identity, elements, holds, length, parts)
         fact = _interned.get(key)
         if fact is None:
             fact = _interned[key] = object.__new__(cls)
-            fact.__attrs_init__(type, value, elements, content, length, parts)  # type: ignore[attr-defined]
+            fact.__attrs_init__(type, value, elements, holds, length, parts)  # type: ignore[attr-defined]
         return fact
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -108,6 +108,13 @@ class Fact:
     @property
     def shape(self) -> Shape:
         return self.type.shape
+
+    @property
+    def content(self) -> TensorType | None:
+        """What a variable holds, or each item of a list, or an optional with one component."""
+        if self.parts and len(self.parts) == 1:
+            return refine_type(self.parts[0].type, self.holds or _ANY_TYPE)
+        return self.holds
 
     # The next few are for rules. Each raises `Unknown` if it has no answer.
 
@@ -161,7 +168,7 @@ class Fact:
     def without_values(self) -> Fact:
         """The same types and shapes, with any numbers in them."""
         parts = self.parts and tuple(part.without_values() for part in self.parts)
-        return Fact(self.type, content=self.content, length=self.length, parts=parts)
+        return Fact(self.type, holds=self.holds, length=self.length, parts=parts)
 
     def refine(self, declared: TensorType) -> Fact:
         """This fact, with its gaps filled from a declaration. One that contradicts it is ignored."""
@@ -174,13 +181,13 @@ class Fact:
         """What is known of a value that is either this or the other."""
         if self is other:
             return self
-        elements = content = None
+        elements = holds = None
         if self.elements and other.elements and self.type == other.type:
             elements = tuple(a if a == b else None for a, b in zip(self.elements, other.elements, strict=True))
-        if self.content and other.content:
-            content = _join_types(self.content, other.content)
+        if self.holds and other.holds:
+            holds = _join_types(self.holds, other.holds)
         length = self.length if self.length == other.length else None
-        return Fact(_join_types(self.type, other.type), None, elements, content, length, _join_parts(self, other))
+        return Fact(_join_types(self.type, other.type), None, elements, holds, length, _join_parts(self, other))
 
     @property
     def _nesting(self) -> int:

@@ -189,9 +189,9 @@ def _argument(fact: Fact, inputs: Facts, outputs: Facts) -> Facts:
 
 def _annotated(argument: Fact, declared: Fact) -> Fact:
     argument = argument.refine(declared.type)
-    if declared.content is None or declared.content == argument.content:
+    if declared.holds is None or declared.holds == argument.holds:
         return argument
-    return argument.replace(content=refine_type(argument.content or TensorType(), declared.content))
+    return argument.replace(holds=refine_type(argument.holds or TensorType(), declared.holds))
 
 
 def _declared_parameters(function: Function) -> Facts:
@@ -202,7 +202,7 @@ def _declared_parameters(function: Function) -> Facts:
         dtype = values.get("T") if isinstance(values.get("T"), DType) else None
         if dtype is DType.RESOURCE:  # old files give the variable's shape as that of its handle
             held = [TensorType(None, shape) for shape in shapes_in(values, "_handle_shapes")] or handles.get(value.node)
-            facts.append(Fact(TensorType(dtype), content=held[0] if held and len(held) == 1 else None))
+            facts.append(Fact(TensorType(dtype), holds=held[0] if held and len(held) == 1 else None))
             continue
         own = next(iter(shapes_in(values, "_output_shapes")), Shape())
         shape = own.refine(listed[position]) if len(listed) == len(function.params) else own

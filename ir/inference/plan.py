@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from passman.ir import index
-from passman.ir.attributes import AttrRef, Attrs, Opaque
+from passman.ir.attributes import Attrs
 from passman.ir.graph import Graph, Node
 from passman.ir.inference.fact import is_small
 from passman.ir.inference.table import Op
@@ -23,6 +23,8 @@ from passman.ir.types import Shape, TensorType
 MERGES = frozenset({"Merge", "RefMerge"})
 EXITS = frozenset({"Exit", "RefExit"})
 CONSTS = frozenset({"Const", "HostConst"})
+_ANNOTATIONS = frozenset({"_output_shapes", "_handle_shapes"})
+_KINDS = {"bool": bool, "int": int, "shape": Shape, "string": str}
 _NAMES = frozenset({"shared_name", "container", "frame_name", "tensor_array_name", "stack_name"})
 
 _ops: weakref.WeakValueDictionary[Hashable, Op] = weakref.WeakValueDictionary()
@@ -89,7 +91,7 @@ def _essentials(values: Attrs) -> Attrs:
     """The attributes that a rule may read. A large tensor leaves only its type."""
     kept: dict[str, Any] = {}
     for name in values:
-        if name == "_output_shapes" or not (name.startswith("_") or name in _NAMES):
+        if name in _ANNOTATIONS or not (name.startswith("_") or name in _NAMES):
             value = values[name]
             is_large = type(value) is Tensor and not is_small(value.dtype, value.shape)
             kept[name] = value.type if is_large else value
@@ -100,12 +102,19 @@ def _intern(name: str, definition: OpDef | None, values: Attrs) -> Op:
     key = (name, id(definition), values)
     op = _ops.get(key)
     if op is None:
-        types = definition.attrs if definition else {}
-        is_open = (n for n in values if type(values[n]) in (AttrRef, Opaque))
-        is_regular = all(n in types and types[n].type == "type" for n in is_open)
+        is_regular = not definition or all(_is_a(values[n], a.type) for n, a in definition.attrs.items() if n in values)
         complete = definition.with_defaults(values) if definition else values
         op = _ops[key] = Op(name, complete, _declared(definition, values), definition, is_regular)
     return op
+
+
+def _is_a(value: Any, kind: str) -> bool:
+    """Whether a rule may trust an attribute. In a generic function it can be a reference to the caller's."""
+    expected = _KINDS.get(kind.removeprefix("list(").removesuffix(")"))
+    if expected is None:
+        return True
+    items = value if kind.startswith("list(") else (value,)
+    return type(items) is tuple and all(type(item) is expected for item in items)
 
 
 def _declared(definition: OpDef | None, values: Attrs) -> tuple[TensorType, ...]:

@@ -38,7 +38,7 @@ class Op:
     attrs: Attrs
     declared: tuple[TensorType, ...]  # the outputs, by the op's signature and the node's `_output_shapes`
     definition: OpDef | None = attrs.field(repr=False)
-    is_regular: bool = True  # False if an attribute other than a dtype is left open
+    is_regular: bool = True  # False if an attribute is left open, or is not of the type that the op takes
 
     def __getitem__(self, name: str) -> Any:
         return self.attrs[name]

@@ -69,13 +69,9 @@ def _range(op: Op, start: Fact, limit: Fact, delta: Fact) -> Result:
     if start.scalar is not None and limit.scalar is not None and delta.scalar:
         numbers = range(start.scalar, limit.scalar, delta.scalar)
         return np.array(numbers, object) if is_small(start.dtype, (len(numbers),)) else (len(numbers),)
-    if start.value and limit.value and delta.value and delta.array:
-        steps = (limit.array.item() - start.array.item()) / delta.array.item()
-        # Near a whole number, the count depends on how the kernel rounds.
-        is_clear = (steps.is_integer() and steps < 2**20 and delta.array.item() * 1024 % 1 == 0) or (
-            abs(steps - round(steps)) > 1e-5 * max(steps, 1)
-        )
-        return (math.ceil(steps) if is_clear else None,)
+    if start.value and limit.value and delta.value:
+        with np.errstate(all="ignore"):  # the kernel too divides in the operands' own precision
+            return (math.ceil(((limit.array - start.array) / delta.array).item()),)
     return (None,)
 
 

@@ -1,14 +1,15 @@
 """Tensor lists, optionals and tensor arrays.
 
-A list's `content` starts as the element shape that it was declared with, and its `parts` say what was written to it.
+A list's `holds` is the element type that it was declared with, and its `parts` say what was written to it. An item that
+was never written reads as zeros: of the shape that the list and the reader declare, or failing that, like the others.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from passman.ir.inference.fact import Dim, Fact, Unknown, refine_type
-from passman.ir.inference.rules.dimensions import described, minus, product, total
+from passman.ir.inference.fact import UNKNOWN, Dim, Fact, Unknown, refine_type
+from passman.ir.inference.rules.dimensions import described, minus, total
 from passman.ir.inference.table import Op, Result, rule
 from passman.ir.types import DType, Shape, TensorType
 
@@ -23,9 +24,11 @@ def _element_shape(vector: Fact) -> Shape:
 
 def _new_list(op: Op, element_shape: Fact, length: Dim, item: Shape | None = None) -> Fact:
     dtype = op["element_dtype"] if isinstance(op["element_dtype"], DType) else None
-    content = TensorType(dtype, _element_shape(element_shape))
+    holds = TensorType(dtype, _element_shape(element_shape))
     parts = () if item is None else (Fact(TensorType(dtype, item)),)
-    return Fact(_VARIANT, content=content, length=length, parts=parts)
+    if element_shape.value is None and (item is None or length is None):
+        parts = (Fact(holds),)  # at run time the declaration may be complete, and so give the zeros their shape
+    return Fact(_VARIANT, holds=holds, length=length, parts=parts)
 
 
 def _with_item(container: Fact, item: Fact, length: Dim) -> Fact:
@@ -34,10 +37,13 @@ def _with_item(container: Fact, item: Fact, length: Dim) -> Fact:
 
 
 def _item(container: Fact, element_shape: Fact | None = None) -> Fact:
-    declared = container.content or TensorType()
+    declared = container.holds or TensorType()
     if element_shape is not None:
         declared = refine_type(declared, TensorType(None, _element_shape(element_shape)))
-    return container.parts[0].refine(declared) if container.parts else Fact(declared)
+    if not container.parts or (element_shape is not None and element_shape.value is None):
+        return Fact(declared)
+    written = container.parts[0]
+    return written.refine(declared) if written.shape.is_compatible(declared.shape) else UNKNOWN
 
 
 def _rows(x: Fact) -> tuple[Dim, Shape]:
@@ -111,11 +117,8 @@ def _gather(op: Op, items: Fact, indices: Fact, element_shape: Fact) -> Result:
 
 @rule("TensorListConcat TensorListConcatV2")
 def _concat(op: Op, items: Fact, *shapes: Fact) -> Result:
-    rows, rest = _rows(_item(items))
-    # Unwritten items take their first dimension from elsewhere, unless the list declares it.
-    declared, _ = _rows(Fact(items.content or TensorType()))
-    count = product(items.length, rows) if declared is not None else None
-    return [None if rest.dims is None else (count, *rest.dims), (items.length,)]
+    rest = _rows(_item(items))[1].dims
+    return [None if rest is None else (None, *rest), (items.length,)]
 
 
 @rule("TensorListLength")
@@ -125,14 +128,14 @@ def _length(op: Op, items: Fact) -> Result:
 
 @rule("TensorListElementShape")
 def _list_element_shape(op: Op, items: Fact) -> Result:
-    if items.content is None or items.content.shape.dims is None:
+    if items.holds is None or items.holds.shape.dims is None:
         raise Unknown
-    return np.array(items.content.shape.dims, object)
+    return np.array(items.holds.shape.dims, object)
 
 
 @rule("OptionalFromValue")
 def _optional(op: Op, *components: Fact) -> Result:
-    return Fact(_VARIANT, content=components[0].type if len(components) == 1 else None, length=1, parts=components)
+    return Fact(_VARIANT, length=1, parts=components)
 
 
 @rule("OptionalNone")
@@ -158,13 +161,13 @@ def _optional_value(op: Op, optional: Fact) -> Result:
 @rule("TensorArrayV3")
 def _array(op: Op, size: Fact) -> Result:
     length = None if op["dynamic_size"] else size.scalar
-    handle = Fact(TensorType(DType.RESOURCE, Shape([2])), content=TensorType(None, op["element_shape"]), length=length)
+    handle = Fact(TensorType(DType.RESOURCE, Shape([2])), holds=TensorType(None, op["element_shape"]), length=length)
     return [handle, Fact(_FLOW, parts=() if op["identical_element_shapes"] else None)]
 
 
 @rule("TensorArrayGradV3")
 def _gradient_array(op: Op, handle: Fact, flow: Fact) -> Result:
-    return [Fact(TensorType(DType.RESOURCE, Shape([2])), content=handle.content, length=handle.length), ()]
+    return [Fact(TensorType(DType.RESOURCE, Shape([2])), holds=handle.holds, length=handle.length), ()]
 
 
 @rule("TensorArrayWriteV3 TensorArrayScatterV3")
@@ -180,12 +183,12 @@ def _split_into(op: Op, *inputs: Fact) -> Result:
 
 @rule("TensorArrayReadV3")
 def _read(op: Op, handle: Fact, index: Fact, flow: Fact) -> Result:
-    return _item(flow.replace(content=handle.content)).shape
+    return _item(flow.replace(holds=handle.holds)).shape
 
 
 @rule("TensorArrayGatherV3")
 def _gather_from(op: Op, handle: Fact, indices: Fact, flow: Fact) -> Result:
-    item = _item(flow.replace(content=handle.content)).refine(TensorType(None, op["element_shape"]))
+    item = _item(flow.replace(holds=handle.holds)).refine(TensorType(None, op["element_shape"]))
     return (indices.shape.size, *item.dims)
 
 

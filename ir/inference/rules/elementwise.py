@@ -60,9 +60,12 @@ def _broadcasting(op: Op, *inputs: Fact) -> Result:
 
 @rule("Equal NotEqual")
 def _equality(op: Op, x: Fact, y: Fact) -> Result:
-    # Without the error, operands that do not broadcast give a scalar.
-    is_certain = not x.dims or not y.dims or None not in x.dims + y.dims
-    return broadcast(x.dims, y.dims) if op["incompatible_shape_error"] or is_certain else None
+    if op["incompatible_shape_error"] or not x.dims or not y.dims:
+        return broadcast(x.dims, y.dims)
+    if None in x.dims + y.dims:
+        return None
+    fits = all(a == b or 1 in (a, b) for a, b in zip(reversed(x.dims), reversed(y.dims), strict=False))
+    return broadcast(x.dims, y.dims) if fits else ()
 
 
 @rule("Select")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passman.ir.inference.fact import Fact
-from passman.ir.inference.rules.dimensions import entries
+from passman.ir.inference.rules.dimensions import agreed, entries
 from passman.ir.inference.table import Op, Result, rule
 
 
@@ -25,7 +25,7 @@ def _resize_gradient(op: Op, gradient: Fact, images: Fact, *transform: Fact) -> 
 
 @rule("CropAndResize")
 def _crop_and_resize(op: Op, images: Fact, boxes: Fact, indices: Fact, size: Fact) -> Result:
-    return (boxes.ranked(2)[0], *entries(size, 2), images.ranked(4)[3])
+    return (agreed(boxes.ranked(2)[0], indices.ranked(1)[0]), *entries(size, 2), images.ranked(4)[3])
 
 
 @rule("CropAndResizeGradImage")

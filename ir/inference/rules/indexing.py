@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from passman.ir.inference.fact import Dim, Dims, Fact, Unknown, is_small
+from passman.ir.inference.fact import Dim, Dims, Fact, Unknown
 from passman.ir.inference.rules.dimensions import agreed, common, described, entries, minus, position, unknown
 from passman.ir.inference.table import Op, Result, folder, rule
-from passman.ir.types import DType, Shape
+from passman.ir.types import Shape
 
 _OPEN = object()  # a bound of a slice that is not known
 
@@ -123,7 +123,13 @@ def _updated(op: Op, x: Fact, *changes: Fact) -> Result:
 
 @rule("DynamicPartition")
 def _dynamic_partition(op: Op, x: Fact, partitions: Fact) -> Result:
-    return [(None, *x.dims[len(partitions.dims) :])] * op.outputs
+    counts = [partitions.ints.count(n) if partitions.value else None for n in range(op.outputs)]
+    return [(count, *x.dims[len(partitions.dims) :]) for count in counts]
+
+
+@folder("DynamicPartition")
+def _partitioned(op: Op, x: Fact, partitions: Fact) -> Result:
+    return [x.cells[partitions.array == n] for n in range(op.outputs)]
 
 
 @rule("DynamicStitch ParallelDynamicStitch")
@@ -140,8 +146,6 @@ def _dynamic_stitch(op: Op, *inputs: Fact) -> Result:
 def _stitched(op: Op, *inputs: Fact) -> Result:
     indices, data = inputs[: op["N"]], inputs[op["N"] :]
     cells = {n: cell for i, x in zip(indices, data, strict=True) for n, cell in zip(i.ints, x.entries, strict=True)}
-    if not is_small(DType.INT32, (len(cells),)):
-        raise Unknown
     return np.array([cells[n] for n in range(len(cells))], object)
 
 

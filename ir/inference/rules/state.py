@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from passman.ir.inference.fact import Fact
+from passman.ir.inference.plan import shapes_in
 from passman.ir.inference.rules.arrays import spelt
 from passman.ir.inference.rules.dimensions import common, described
 from passman.ir.inference.rules.indexing import gathered, gathered_nd
@@ -13,13 +14,20 @@ _HANDLE = TensorType(DType.RESOURCE, Shape(()))
 
 
 def _held(handle: Fact) -> Fact:
-    return Fact(handle.content or TensorType())
+    return Fact(handle.holds or TensorType())
 
 
 @rule("VarHandleOp")
 def _variable_handle(op: Op) -> Result:
     dtype = op["dtype"] if isinstance(op["dtype"], DType) else None
-    return Fact(_HANDLE, content=TensorType(dtype, op["shape"]))
+    return Fact(_HANDLE, holds=TensorType(dtype, op["shape"]))
+
+
+@rule("_Arg")
+def _handle_argument(op: Op) -> Result:
+    """A graph that TensorFlow dumped while running it takes its variables as arguments."""
+    (shape,) = shapes_in(op.attrs, "_handle_shapes")
+    return Fact(_HANDLE, holds=TensorType(None, shape))
 
 
 @rule("ReadVariableOp")

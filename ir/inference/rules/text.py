@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passman.ir.inference.fact import Dims, Fact
-from passman.ir.inference.rules.dimensions import broadcast
+from passman.ir.inference.rules.dimensions import broadcast, total
 from passman.ir.inference.table import Op, Result, rule
 from passman.ir.types import Shape
 
@@ -55,7 +55,8 @@ def _parse_example(op: Op, serialized: Fact, *keys: Fact) -> Result:
     batch = serialized.ranked(1) if op.name == "ParseExample" else serialized.shape.dims
     rank, sparse = None if batch is None else len(batch) + 1, len(op["sparse_types"])
     dense = [_batched(batch, shape) for shape in op["dense_shapes"]]
-    ragged = [(None,)] * (op.outputs - 3 * sparse - len(dense))
+    splits = total(batch[0], 1) if batch else None
+    ragged = [(size,) for size in (None, splits) for _ in op.attrs.get("ragged_value_types", ())]
     return [*[(None, rank)] * sparse, *[(None,)] * sparse, *[(rank,)] * sparse, *dense, *ragged]
 
 
