@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import tomllib
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,7 +34,7 @@ def read_toml(path: Path, format_version: int) -> dict[str, Any]:
     return table
 
 
-def structure(cls: type[T], given: Mapping[str, Any], owner: str, /, **ready: Any) -> T:
+def structure(cls: Callable[..., T], given: Mapping[str, Any], owner: str, /, **ready: Any) -> T:
     """An instance of `cls`. The `given` values are checked and converted, the `ready` ones passed as they are."""
     values = ready | convert(cls, given, owner)
     if missing := [name for name, f in options_of(cls).items() if f.default is attrs.NOTHING and name not in values]:
@@ -44,7 +45,7 @@ def structure(cls: type[T], given: Mapping[str, Any], owner: str, /, **ready: An
         raise UsageError(f"{owner}: {error.args[0]}") from None
 
 
-def convert(cls: type, given: Mapping[str, Any], owner: str) -> dict[str, Any]:
+def convert(cls: Callable[..., Any], given: Mapping[str, Any], owner: str) -> dict[str, Any]:
     fields, values = options_of(cls), {}
     for key, value in given.items():
         name = key.replace("-", "_")
@@ -61,10 +62,24 @@ def convert(cls: type, given: Mapping[str, Any], owner: str) -> dict[str, Any]:
     return values
 
 
-def options_of(cls: type) -> dict[str, attrs.Attribute[Any]]:
-    if not attrs.has(cls):
-        return {}
-    return {field.alias: _with_type(cls, field) for field in attrs.fields(cls) if field.init}
+@functools.cache
+def options_of(factory: Callable[..., Any]) -> dict[str, attrs.Attribute[Any]]:
+    """The fields of an attrs class, or the parameters of any other class or function, as typed fields."""
+    if isinstance(factory, type) and attrs.has(factory):
+        return {field.alias: _with_type(factory, field) for field in attrs.fields(factory) if field.init}
+    return options_of(attrs.make_class("Options", fields_of(factory), kw_only=True))
+
+
+def fields_of(function: Callable[..., Any], skip: Container[str] = ()) -> dict[str, Any]:
+    """An attrs field for each named parameter. One with no annotation has the type of its default."""
+    fields = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name not in skip and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            default = attrs.NOTHING if parameter.default is parameter.empty else parameter.default
+            implied = Any if default is attrs.NOTHING or default is None else type(default)
+            kind = implied if parameter.annotation is parameter.empty else parameter.annotation
+            fields[name] = attrs.field(default=default, type=_resolve(kind, function.__module__))
+    return fields
 
 
 def describe(kind: Any) -> str:
@@ -83,11 +98,16 @@ def describe(kind: Any) -> str:
 
 
 def _with_type(cls: type, field: attrs.Attribute[Any]) -> attrs.Attribute[Any]:
-    if not isinstance(field.type, str):
-        return field
-    owner = next(base for base in cls.__mro__ if field.name in vars(base).get("__annotations__", ()))
-    holder = type("_", (), {"__annotations__": {field.name: field.type}, "__module__": owner.__module__})
-    return field.evolve(type=typing.get_type_hints(holder)[field.name])
+    owner = next((base for base in cls.__mro__ if field.name in inspect.get_annotations(base)), cls)
+    return field.evolve(type=_resolve(field.type, owner.__module__))
+
+
+def _resolve(annotation: Any, module: str) -> Any:
+    if not isinstance(annotation, str):
+        return annotation
+    return typing.get_type_hints(type("Holder", (), {"__annotations__": {"it": annotation}, "__module__": module}))[
+        "it"
+    ]
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
+from passman import options
 from passman.base import BodyPass, Pass
 from passman.ir import Editor, UsageError
 
@@ -52,10 +53,10 @@ def _class_of_function(function: Callable[..., Any]) -> type[Pass]:
     if not parameters:
         raise UsageError(f"{function.__name__} is not a pass: it must take an editor or a module")
     subject, *rest = parameters
-    fields = {p.name: _field(p, function) for p in rest if p.name != "context"}
+    fields = options.fields_of(function, skip=(subject.name, "context"))
 
     def call(self: Pass, subject: object, context: Context) -> Any:
-        extra = {"context": context} if len(fields) < len(rest) else {}
+        extra = {"context": context} if any(p.name == "context" for p in rest) else {}
         return function(subject, **{name: getattr(self, name) for name in fields}, **extra)
 
     annotation = getattr(subject.annotation, "__name__", str(subject.annotation))
@@ -64,13 +65,3 @@ def _class_of_function(function: Callable[..., Any]) -> type[Pass]:
     made = attrs.make_class(function.__name__, fields, (BodyPass if edits else Pass,), body, frozen=True, kw_only=True)
     made.__module__ = function.__module__
     return made
-
-
-def _field(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
-    default = attrs.NOTHING if parameter.default is parameter.empty else parameter.default
-    if parameter.annotation is parameter.empty:
-        kind: Any = Any if default in (attrs.NOTHING, None) else type(default)
-    else:
-        kind = parameter.annotation
-        kind = eval(kind, inspect.unwrap(function).__globals__) if isinstance(kind, str) else kind
-    return attrs.field(default=default, type=kind)

@@ -1,0 +1,3 @@
+from passman.cli import main
+
+main(prog_name="passman")

@@ -1,0 +1,95 @@
+"""`passman opt`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import attrs
+import click
+
+from passman import ir
+from passman.cli.target import Target, takes_target
+from passman.cli.terminal import duration, print_table, progress, say
+from passman.clusters import Cost
+from passman.instruments import Instrument
+from passman.ir.formats.containers import origin_of
+from passman.ir.formats.writing import destination
+from passman.manager import PassManager
+from passman.pipelines.combinators import Guard
+from passman.reports import check_report_path, write_report
+from passman.results import Record, Result
+
+pipeline_option = click.option(
+    "--pipeline", "-p", default="default", metavar="P", help="A named pipeline, a TOML file, or passes inline."
+)
+
+
+@attrs.frozen
+class ShowProgress(Instrument):
+    show: Callable[[str, int], None]
+
+    def before(self, record: Record, module: ir.Module) -> None:
+        self.show(record.name, 0)
+
+    def progress(self, text: str) -> None:
+        self.show(text, 0)
+
+
+@click.command()
+@takes_target
+@click.option("--output", "-o", required=True, type=click.Path(path_type=Path), help="Where to write the result.")
+@pipeline_option
+@click.option("--report", type=click.Path(path_type=Path), metavar="FILE.json|FILE.html", help="Record every decision.")
+@click.option("--verbose", "-v", is_flag=True, help="List every pass that ran, not only those that changed the model.")
+def opt(target: Target, output: Path, pipeline: str, report: Path | None, verbose: bool) -> None:
+    """Optimise MODEL: a GraphDef, a MetaGraph or a SavedModel."""
+    with progress() as show:
+        manager = PassManager(pipeline, target.cluster(), instruments=[ShowProgress(show)])
+        show(f"reading {target.path}", 0)
+        with target.module() as module:
+            written, form = destination(module, output)
+            if report:
+                check_report_path(report, module, written)
+            result = manager.run(module)
+        show(f"writing {output}", 0)
+        ir.write(result.module, output)
+        if report:
+            write_report(result, report)
+    if rows := list(_rows(result.records, verbose)):
+        print_table(["pass", ">time", ">step after", ""], rows)
+    for line in _summary(result):
+        say(line)
+    if origin_of(module).form.container is ir.Container.SAVED_MODEL and form.container is not ir.Container.SAVED_MODEL:
+        say("A single file holds no variables or assets: those stay in the SavedModel.", "yellow")
+    say(f"Wrote {output}")
+
+
+def _rows(records: Sequence[Record], verbose: bool) -> Iterator[list[str]]:
+    """A large search is cut down to what it kept, and to its verdict on each alternative."""
+    is_short = verbose or len(records) <= 12
+    for record in records:
+        if is_short or (record.changed and record.kept) or (record.kept and isinstance(record.pass_, Guard)):
+            outcome = "unchanged" if not record.changed else "kept" if record.kept else "undone"
+            yield ["  " * record.depth + record.name, duration(record.seconds), _price(record.cost_after), outcome]
+
+
+def _price(cost: Cost | None) -> str:
+    return "" if cost is None else f"{duration(cost.step_seconds)} {'measured' if cost.is_measured else 'predicted'}"
+
+
+def _summary(result: Result) -> Iterator[str]:
+    for record in result.records:
+        if record.kept and isinstance(record.pass_, Guard):
+            yield from (remark.message for remark in record.remarks() if remark.reason.code != "chosen")
+    before, after, speed_up = result.cost_before, result.cost_after, result.speed_up
+    if result.module is result.original:
+        yield "The model is unchanged."
+    elif before and after and speed_up:
+        noise = (before.noise_seconds / before.step_seconds + after.noise_seconds / after.step_seconds) * speed_up
+        spread = f" ± {noise:.2f}" if after.is_measured else ""
+        how = "Measured" if after.is_measured else "Predicted"
+        yield f"{how} step: {duration(before.step_seconds)} -> {duration(after.step_seconds)}, speed-up {speed_up:.2f}{spread}."
+        if (added := after.warm_up_seconds - before.warm_up_seconds) > 0.01:
+            yield f"Compiling adds about {duration(added)} to the first step, and again for each new input shape."
+        yield from (f"Assumed: {text}" for text in after.assumptions[:6])

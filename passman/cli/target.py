@@ -1,0 +1,100 @@
+"""The options that say which model to read, what one step of it is, and which hardware it is meant for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import click
+
+from passman import ir, registry
+from passman.clusters import Cluster
+
+_FEED = re.compile(r"(?P<name>.+?)(?:=\s*[\[(]?(?P<dims>[^=\[\]()]*)[\])]?)?")
+
+
+@attrs.frozen
+class Target:
+    path: Path
+    cluster_text: str | None = None
+    devices: str | None = None
+    feeds: tuple[str, ...] = ()
+    fetches: tuple[str, ...] = ()
+    tags: str | None = None
+    ops: tuple[Path, ...] = ()
+
+    def cluster(self) -> Cluster:
+        if self.devices and self.cluster_text:
+            raise ir.UsageError("give --devices or --cluster, not both; a cluster file lists its own devices")
+        if self.devices:
+            from passman.clusters.virtual import VirtualCluster
+
+            return VirtualCluster(name for name in self.devices.split(",") if name.strip())
+        return registry.load_cluster(self.cluster_text or "virtual")
+
+    @contextlib.contextmanager
+    def module(self) -> Iterator[ir.Module]:
+        """The model, verified and with its step declared. A fault found in it later is put down to its file."""
+        feeds = dict(map(_parse_feed, self.feeds))
+        custom_ops = [op for path in self.ops for op in ir.read_ops(path)]
+        module = ir.read(self.path, tags=self.tags.split(",") if self.tags else None, custom_ops=custom_ops)
+        try:
+            ir.verify(module)
+            yield ir.with_step(module, feeds, self.fetches) if feeds or self.fetches else module
+        except ir.ModelError as error:
+            error.file = error.file or self.path
+            raise
+        except ir.PassmanError as error:
+            error.args = (f"{self.path}: {error}",) if not isinstance(error, ir.UsageError) else error.args
+            raise
+
+
+_MODEL = [
+    click.argument("path", metavar="MODEL", type=click.Path(path_type=Path)),
+    click.option("--tags", metavar="TAG,...", help="Which MetaGraph of a SavedModel. Default: the only one, or serve."),
+    click.option(
+        "--ops", multiple=True, type=click.Path(path_type=Path), help="An OpList in text form, for custom ops."
+    ),
+]
+_TARGET = [
+    click.option(
+        "--cluster",
+        "cluster_text",
+        metavar="NAME|FILE.toml",
+        help="The cost oracle. Default: a simulation of this machine's CPU. `local` measures in TensorFlow.",
+    ),
+    click.option("--devices", metavar="CPU:0,GPU:0", help="Simulate these devices. GPU:0=h100 chooses a profile."),
+    click.option("--feed", "feeds", multiple=True, metavar="NAME=1,224,224,3", help="An input, and its usual shape."),
+    click.option("--fetch", "fetches", multiple=True, metavar="NAME", help="An output, or a node to run."),
+]
+
+
+def _taking(options: list[Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapped(**given: Any) -> None:
+            ours = {name: given.pop(name) for name in attrs.fields_dict(Target) if name in given}
+            command(Target(**ours), **given)
+
+        return functools.reduce(lambda function, option: option(function), reversed(options), wrapped)
+
+    return decorate
+
+
+# Each gives a command a `Target` as its first argument.
+takes_model, takes_target = _taking(_MODEL), _taking(_MODEL + _TARGET)
+
+
+def _parse_feed(text: str) -> tuple[str, ir.Shape]:
+    match = _FEED.fullmatch(text)
+    if match and match["dims"] is None and "=" not in text:
+        return match["name"], ir.Shape()
+    sizes = re.split(r"\s*[,x]\s*", (match and match["dims"] or "").strip().rstrip(","))
+    if not match or match["dims"] is None or not all(re.fullmatch(r"[0-9]{0,12}|-1|\?|None", size) for size in sizes):
+        raise ir.UsageError(f"malformed --feed {text!r}; write it like input=1,224,224,3")
+    return match["name"], ir.Shape(int(size) if size.isdigit() else None for size in sizes if size)

@@ -1,0 +1,106 @@
+"""The ops that calibration times: each family at sizes from a few elements to more than a cache holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+# A tuple is the shape of a float tensor with random contents. An array is a constant.
+Operand = tuple[int, ...] | npt.NDArray[Any]
+_IMAGES = [(1, 2, 2, 16), (1, 14, 14, 48), (1, 28, 28, 96), (2, 56, 56, 64)]
+_SAME = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+
+
+@attrs.frozen(eq=False)
+class Probe:
+    op: str
+    operands: tuple[Operand, ...]
+    attributes: Mapping[str, Any] = attrs.Factory(dict)
+    has_weights: bool = False  # whether each copy of the op gets a second operand of its own, as layers do
+    can_compile: bool = True
+
+
+def probes() -> dict[str, list[Probe]]:
+    """By family. A family comes after the one whose memory rate it borrows."""
+    found: dict[str, list[Probe]] = {}
+    for family, probe in (*_elementwise(), *_movement(), *_reductions(), *_products(), *_convolutions()):
+        found.setdefault(family, []).append(probe)
+    return found
+
+
+def _ints(*values: Any) -> npt.NDArray[np.int32]:
+    return np.array(values, np.int32)
+
+
+def _elementwise() -> Iterator[tuple[str, Probe]]:
+    unary = {"exp": "Exp", "log": "Log", "tanh": "Tanh", "sigmoid": "Sigmoid", "trig": "Sin", "erf": "Erf"}
+    for shape in _IMAGES:
+        channels = shape[-1:]
+        yield "elementwise", Probe("AddV2", (shape, shape))
+        yield "elementwise", Probe("Relu", (shape,))
+        yield "broadcast", Probe("Mul", (shape, channels))
+        yield "bias", Probe("BiasAdd", (shape, channels))
+        yield "batch_norm", Probe("FusedBatchNormV3", (shape, *[channels] * 4), {"is_training": False})
+        if shape is not _IMAGES[1]:
+            yield from ((family, Probe(op, (shape,))) for family, op in (unary | {"erfc": "Erfc"}).items())
+            yield "divide", Probe("RealDiv", (shape, shape))
+    for shape in _IMAGES[:3]:
+        yield "pow", Probe("Pow", (shape, shape))
+    for size in (16, 256, 4096):
+        yield "string", Probe("AsString", (np.arange(size, dtype=np.int32),), can_compile=False)
+
+
+def _movement() -> Iterator[tuple[str, Probe]]:
+    for shape in (_IMAGES[0], *_IMAGES[2:]):
+        half = _ints(*shape[:3], shape[3] // 2)
+        yield "copy", Probe("Tile", (shape, _ints(2, 1, 1, 1)))
+        yield "slice", Probe("Slice", (shape, _ints(0, 0, 0, 0), half))
+        yield "pad", Probe("Pad", (shape, _ints([0, 0], [1, 1], [1, 1], [0, 0])))
+        yield "concat", Probe("ConcatV2", (shape, shape, np.array(3, np.int32)))
+        yield "transpose", Probe("Transpose", (shape, _ints(0, 2, 1, 3)))
+        yield "transpose", Probe("Transpose", (shape, _ints(0, 3, 1, 2)))
+    for count, width in [(8, 8), (512, 32), (2048, 128)]:
+        rows = np.random.default_rng(0).integers(0, 4096, count, np.int32)
+        yield "gather", Probe("GatherV2", ((4096, width), rows, np.array(0, np.int32)))
+
+
+def _reductions() -> Iterator[tuple[str, Probe]]:
+    window = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
+    for shape in (_IMAGES[0], *_IMAGES[2:]):
+        rows, empty = shape[0] * shape[1] * shape[2], np.zeros(0, np.float32)
+        yield "reduce", Probe("Sum", (shape, _ints(3)))
+        yield "reduce_outer", Probe("Sum", (shape, _ints(0, 1, 2)))
+        yield "softmax", Probe("Softmax", (shape,))
+        yield "pool", Probe("MaxPool", (shape,), window)
+        yield "moments", Probe("FusedBatchNormV3", (shape, shape[3:], shape[3:], empty, empty))
+        first = ((1, rows, shape[3], 1), (rows,), (rows,), empty, empty)
+        yield "moments_first", Probe("FusedBatchNormV3", first, {"data_format": "NCHW"})
+
+
+def _products() -> Iterator[tuple[str, Probe]]:
+    sizes = {
+        "matmul": [(32, 8, 8), (64, 96, 96), (192, 192, 192), (2048, 24, 96), (64, 768, 384), (384, 384, 768)],
+        "matmul_thin": [(2, 8, 8), (8, 96, 384), (24, 192, 192), (1, 768, 768), (12, 1536, 384), (24, 384, 1536)],
+    }
+    for family, cases in sizes.items():
+        for rows, depth, columns in cases:
+            yield family, Probe("MatMul", ((rows, depth), (depth, columns)), has_weights=True)
+    for count, rows, depth in [(2, 4, 4), (12, 48, 48), (12, 96, 48), (6, 192, 96)]:
+        yield "batch_matmul", Probe("BatchMatMulV2", ((count, rows, depth), (count, depth, rows)))
+
+
+def _convolutions() -> Iterator[tuple[str, Probe]]:
+    for side, depth, width in [(2, 8, 8), (56, 3, 24), (28, 48, 48), (14, 96, 96), (7, 192, 192), (3, 384, 384)]:
+        yield "conv", Probe("Conv2D", ((1, side, side, depth), (3, 3, depth, width)), _SAME, has_weights=True)
+    for side, depth, width in [(2, 8, 8), (56, 24, 48), (28, 96, 192), (14, 384, 96), (7, 384, 384), (3, 768, 768)]:
+        yield "conv_pointwise", Probe("Conv2D", ((1, side, side, depth), (1, 1, depth, width)), _SAME, has_weights=True)
+    for side, depth in [(2, 8), (14, 48), (28, 48)]:
+        image, weights = (2, side, side, depth), (3, 3, depth, depth)
+        yield "conv_gradient", Probe("Conv2DBackpropFilter", (image, _ints(*weights), image), _SAME)
+        yield "conv_gradient", Probe("Conv2DBackpropInput", (_ints(*image), weights, image), _SAME)
+    for side, depth, window in [(2, 8, 3), (7, 384, 5), (14, 192, 3), (28, 96, 3)]:
+        yield "depthwise", Probe("DepthwiseConv2dNative", ((1, side, side, depth), (window, window, depth, 1)), _SAME)

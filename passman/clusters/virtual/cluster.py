@@ -1,0 +1,98 @@
+"""The simulated cluster."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from passman.clusters.base import Cluster, Device, Settings
+from passman.clusters.cost import Cost
+from passman.clusters.virtual.estimator import OpEstimator
+from passman.clusters.virtual.hardware import Hardware
+from passman.clusters.virtual.policies import POLICIES, ReadyPolicy
+from passman.ir import Module, UsageError, step
+from passman.ir.errors import suggest
+
+
+class VirtualCluster(Cluster):
+    """Hardware simulated from profiles of its devices. It needs neither the hardware nor TensorFlow."""
+
+    def __init__(
+        self,
+        hardware: Hardware | Iterable[str] = ("CPU:0",),
+        *,
+        op_estimator: OpEstimator | None = None,
+        policy: ReadyPolicy = POLICIES["first-ready"],
+        settings: Settings = Settings(),
+    ) -> None:
+        self.hardware = hardware if isinstance(hardware, Hardware) else Hardware.of(hardware)
+        self.op_estimator, self.policy, self.settings = op_estimator or OpEstimator(), policy, settings
+
+    @classmethod
+    def like(cls, devices: Iterable[Device], settings: Settings = Settings()) -> VirtualCluster:
+        """A simulation of another cluster's devices, with the built-in profiles."""
+        return cls(Hardware.of(device.name for device in devices), settings=settings)
+
+    @property
+    def devices(self) -> Sequence[Device]:
+        return tuple(
+            Device(
+                name, None if p.memory_bytes is None else int(p.memory_bytes), {"cores": p.cores, "source": p.source}
+            )
+            for name, p in self.hardware.devices.items()
+        )
+
+    def run(self, module: Module) -> Cost:
+        from passman.clusters.virtual import simulation, timeline  # they import Numba
+        from passman.ir.inference import infer_step
+
+        optimizes = not self.settings.disable_optimizer
+        simulator = simulation.Simulator(
+            self.hardware, self.op_estimator, self.policy, self.settings.threads, optimizes
+        )
+        top = simulator.run(infer_step(module, unknown_dim=1))
+        bodies = {run.body.name: run for run in simulator.runs.values()}.values()
+        stored = sum((run.stored_bytes for run in bodies if run is not top), top.stored_bytes)
+        peaks = dict(zip(self._devices_by_name, map(int, stored + top.live.max(axis=1)), strict=True))
+        return Cost(
+            top.seconds + max(profile.step_seconds for profile in top.profiles),
+            peaks,
+            tuple(
+                name
+                for name, device in self._devices_by_name.items()
+                if peaks[name] > (device.memory_bytes or peaks[name])
+            ),
+            warm_up_seconds=sum(run.compile_seconds for run in simulator.runs.values()),
+            assumptions=(*self._sources(), *_unknown_feeds(module), *_in_words(simulator.assumptions)),
+            trace=functools.partial(timeline.spans, top, stored),
+        )
+
+    @property
+    def _devices_by_name(self) -> dict[str, Device]:
+        return {str(device.name): device for device in self.devices}
+
+    def _sources(self) -> Iterable[str]:
+        return dict.fromkeys(f"simulated; {p.type} rates: {p.source}" for p in self.hardware.devices.values())
+
+
+def virtual(
+    devices: tuple[str, ...] = ("CPU:0",), gpu: str = "a100", file: str | None = None, policy: str = "first-ready"
+) -> VirtualCluster:
+    """Hardware simulated from profiles of its devices. By default, this machine's CPU."""
+    if policy not in POLICIES:
+        raise UsageError(f"there is no policy {policy!r}{suggest(policy, POLICIES)}")
+    names = [f"{name}={gpu}" if "GPU" in name.upper() and "=" not in name else name for name in devices]
+    return VirtualCluster(Hardware.read(Path(file)) if file else names, policy=POLICIES[policy])
+
+
+def _unknown_feeds(module: Module) -> Iterator[str]:
+    for key, shape in list(step(module).shapes.items())[:10]:
+        if shape.static is None:
+            guess = "it is a scalar" if shape.dims is None else "each unknown dimension is 1"
+            yield f"the input {key!r} has shape {shape}, and {guess}; give its shape with --feed"
+
+
+def _in_words(assumptions: Mapping[str, Mapping[str, None]]) -> Iterator[str]:
+    for what, nodes in assumptions.items():
+        yield f"{what} (at {', '.join(map(repr, list(nodes)[:3]))}{' and elsewhere' if len(nodes) > 3 else ''})"

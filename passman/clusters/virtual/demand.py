@@ -1,0 +1,46 @@
+"""Which nodes a run needs. TensorFlow prunes the rest, through calls and around loops too."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passman.ir import Body, Function, Module, Node, calls, index, step
+from passman.ir.caching import analysis
+
+
+@analysis
+def needed(body: Body, results: frozenset[int] | None) -> index.Mask:
+    """In the top graph, what the step needs. In a function, what these results and its effects need."""
+    graph, function = body.graph, body.function
+    if function is None:
+        signature = step(body.module)
+        return index.ancestors(graph, signature.roots, stop=(value.node for value in signature.inputs.values()))
+    wanted = [value.node for port, value in enumerate(function.results) if results is None or port in results]
+    effects = index.kinds(graph).map(lambda node: _must_run(body.module, node))
+    return index.ancestors(graph, [*wanted, *function.targets, *(graph.nodes[n].name for n in np.flatnonzero(effects))])
+
+
+def used_outputs(body: Body, n: int, runs: index.Mask) -> frozenset[int] | None:
+    """The outputs of node `n` that a running node reads. None, for all, if the caller of the body may read them."""
+    if body.graph.nodes[n].name in body.graph.roots:
+        return None
+    edges = index.edges(body.graph)
+    out = edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]
+    return frozenset(edges.port[out[runs[edges.target[out]]]].tolist()) - {index.CONTROL}
+
+
+def carried(module: Module, condition: Function, body: Function, outputs: frozenset[int] | None) -> frozenset[int]:
+    """The loop variables that the condition, the effects and these outputs depend on."""
+    live = frozenset(range(len(body.params))) if outputs is None else outputs | _used_params(module, condition, None)
+    while (more := live | _used_params(module, body, live)) != live:
+        live = more
+    return live
+
+
+def _used_params(module: Module, function: Function, results: frozenset[int] | None) -> frozenset[int]:
+    runs = needed(module.body(function.name), results)
+    return frozenset(port for port, value in enumerate(function.params) if runs[function.graph.ids[value.node]])
+
+
+def _must_run(module: Module, node: Node) -> bool:
+    return node.op not in ("_Arg", "ReadVariableOp") and calls.has_effects(module, node)

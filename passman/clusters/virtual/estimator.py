@@ -1,0 +1,42 @@
+"""The op cost estimator. Subclass it to price ops in your own way."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from passman.clusters.virtual.hardware import Profile
+from passman.clusters.virtual.work import Op, Work, total_bytes, work_of
+
+
+class OpTime(NamedTuple):
+    seconds: float
+    cores: int = 1
+
+
+class OpEstimator:
+    """A fixed overhead, plus arithmetic and memory traffic at the profile's rates for the op's family."""
+
+    def work(self, op: Op) -> Work:
+        return work_of(op)
+
+    def kernel(self, op: Op, work: Work, profile: Profile) -> OpTime:
+        """As one of TensorFlow's own kernels."""
+        return OpTime(*profile.rate(work.families, False).time(_ops(op, work, profile), work.nbytes, profile.cores))
+
+    def compiled(self, op: Op, work: Work, profile: Profile) -> OpTime:
+        """As a kernel that XLA writes: its result goes to memory."""
+        return OpTime(*profile.rate(work.families, True).time(_ops(op, work, profile), work.nbytes, profile.cores))
+
+    def fused(self, op: Op, work: Work, profile: Profile) -> OpTime:
+        """Inside another compiled op's loop: there is only the arithmetic."""
+        rate = profile.rate(("fused",) if work.family in _PLAIN_ARITHMETIC else work.families, True)
+        seconds, cores = rate.time(_ops(op, work, profile), 0, profile.cores)
+        return OpTime(seconds - rate.fixed_seconds, cores)
+
+
+_PLAIN_ARITHMETIC = frozenset({"elementwise", "broadcast", "bias", "batch_norm", "slice", "copy"})
+
+
+def _ops(op: Op, work: Work, profile: Profile) -> float:
+    largest = max((*op.inputs, *op.outputs), key=lambda value: total_bytes([value]), default=None)
+    return work.ops / profile.dtype_speed.get(largest.dtype, 1.0) if largest and largest.dtype else work.ops

@@ -1,0 +1,56 @@
+"""Which nodes cost less than a kernel of their own: those that TensorFlow removes or fuses anyway, and those XLA fuses."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passman.clusters.virtual.work import Fusion
+from passman.ir import Body, calls, index, walks
+from passman.ir.index import Ids, Mask
+
+_REMOVED = frozenset(
+    {"Identity", "IdentityN", "NoOp", "StopGradient", "PreventGradient", "Const", "Placeholder", "_Arg"}
+)
+_CONTRACTIONS = frozenset({"Conv2D", "MatMul"})
+_EPILOGUES = frozenset({"BiasAdd", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+_ACTIVATIONS = frozenset({"Relu", "Relu6", "Elu", "LeakyRelu"})
+_SOURCES = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg", "Merge", "Switch", "Enter"})
+
+
+def folded(body: Body, has_known_value: Mask) -> Mask:
+    """The nodes that run once, if at all, because they depend on constants alone."""
+    graph = body.graph
+    varies = index.kinds(graph).map(lambda node: node.op in _SOURCES or calls.has_effects(body.module, node))
+    varies |= index.mask(graph, graph.feeds)
+    return has_known_value | ~walks.downstream(index.edges(graph), varies)
+
+
+def absorbed_by_tensorflow(body: Body, plain: Mask, needed: Mask) -> Mask:
+    """The nodes among `plain` that Grappler removes, or joins to the convolution or product before them."""
+    graph, edges = body.graph, index.edges(body.graph)
+    readers = np.bincount(edges.source[(edges.slot >= 0) & needed[edges.target]], minlength=len(graph))
+    follows = (edges.slot == 0) & (readers[edges.source] == 1) & plain[edges.source] & plain[edges.target]
+    is_inference = index.kinds(graph).map(lambda node: not node.attrs.get("is_training"))
+
+    def after(producers: Mask, ops: frozenset[str]) -> Mask:
+        found = np.zeros(len(graph), np.bool_)
+        found[edges.target[follows & producers[edges.source]]] = True
+        return found & index.is_op(graph, ops) & is_inference
+
+    epilogues = after(index.is_op(graph, _CONTRACTIONS), _EPILOGUES)
+    return epilogues | after(epilogues, _ACTIVATIONS) | (plain & index.is_op(graph, _REMOVED))
+
+
+def fused_by_xla(body: Body, region: Ids, fusion: Ids, is_view: Mask, needed: Mask) -> Mask:
+    """The compiled nodes whose result never reaches memory. `region` numbers the XLA clusters, and is -1 outside them."""
+    graph, edges = body.graph, index.edges(body.graph)
+    data = (edges.slot >= 0) & needed[edges.target]
+    source, target = edges.source[data], edges.target[data]
+    must_write = index.mask(graph, graph.roots)
+    must_write[source[(region[source] != region[target]) | (fusion[target] == Fusion.NONE)]] = True
+    for _ in range(3):  # a view has no loop of its own, so its producer writes in its place
+        must_write[source[must_write[target] & is_view[target]]] = True
+    readers = np.bincount(source, minlength=len(graph))
+    is_recomputed = (fusion == Fusion.CHEAP) & (readers <= 2)
+    can_fuse = (fusion >= Fusion.LOOP) & ((readers == 1) | is_recomputed)
+    return (region >= 0) & (is_view | (can_fuse & ~must_write))
