@@ -1,0 +1,133 @@
+"""Give every node of one body a device, for one caller."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from passman import ir
+from passman.ir import index
+from passman.placement import conflicts
+from passman.placement.chains import Chains
+from passman.placement.groups import Groups, own_limits
+from passman.placement.inspection import constrain
+from passman.placement.layout import lay_out
+from passman.placement.limits import Limits, Target, attainable, candidates
+from passman.placement.steps import Conflict
+from passman.placement.traits import Role, inspected_callee, traits
+
+
+class Site(NamedTuple):
+    """What a caller decides for a function: the default device, and by node id where its resource parameters live."""
+
+    default: ir.DeviceName | None = None
+    resources: tuple[tuple[int, ir.DeviceName], ...] = ()
+
+
+@attrs.frozen(eq=False)
+class Solution:
+    """The placer's whole working, over the nodes of `groups.layout`."""
+
+    groups: Groups
+    group: index.Ids
+    device: index.Ids  # positions in the target's devices
+    settler: index.Ids  # by group: the member that was placed first
+    followed: index.Ids  # by group: the neighbour that this member followed, or a negative number
+    homeless: list[int]  # the groups that no device suits
+    inner_conflicts: list[Conflict]
+
+    @functools.cached_property
+    def chains(self) -> Chains:
+        return Chains(self.groups)
+
+    @functools.cached_property
+    def conflicts(self) -> tuple[Conflict, ...]:
+        unplaced = (conflicts.of_group(self.chains, root) for root in self.homeless)
+        return tuple(dict.fromkeys([*self.inner_conflicts, *conflicts.of_constraints(self.chains), *unplaced]))
+
+    @property
+    def is_sound(self) -> bool:
+        groups = self.groups
+        failed = self.homeless or self.inner_conflicts or groups.clashes or groups.refused
+        return not failed and all(kind.has_kernel for kind in groups.traits.values)
+
+
+@ir.analysis
+def unanimous(body: ir.Body, target: Target, site: Site) -> ir.DeviceName | None:
+    """The device that every node would choose by itself, if there is one. Then no tie or heuristic can matter."""
+    kinds = traits(body.module, body.graph, target)
+    if not all(kind.has_kernel for kind in kinds.values):
+        return None
+    if any(inspected_callee(body.module, node) for node in index.kinds(body.graph).values):
+        return None
+    strict = Target(target.devices, soft=False)
+    own = set(own_limits(body.graph, kinds, dict(site.resources)).values)
+    choices = {candidates(limits, strict, site.default)[:1] for limits in own} or {target.devices[:1]}
+    choice = choices.pop()
+    if choices or not choice:
+        return None
+    has_host_data = any(kind.is_host_list or kind.makes_host_variant for kind in kinds.values)
+    return None if has_host_data and choice[0].type != "CPU" else choice[0]
+
+
+@ir.analysis
+def solve(body: ir.Body, target: Target, site: Site) -> Solution:
+    from passman.placement import kernels
+
+    layout = lay_out(body.module, body.graph)
+    groups, inner_conflicts = constrain(body, layout, target, dict(site.resources))
+    group = groups.roots()
+    final = _final_limits(groups, group)
+    options = [candidates(limits, target, site.default) for limits in final.values]
+    is_homeless = np.array([not devices for devices in options], np.bool_)[final.ids]
+    options = [found or _last_resort(limits, target, site) for found, limits in zip(options, final.values, strict=True)]
+    number = {device: position for position, device in enumerate(target.devices)}
+    allowed = np.zeros((len(options), len(target.devices)), np.bool_)
+    for row, devices in zip(allowed, options, strict=True):
+        row[[number[device] for device in devices]] = True
+    best = np.array([number[devices[0]] for devices in options], np.int32)
+
+    role = groups.traits.map(lambda kind: kind.role, np.int8)
+    role[[n for n, _ in site.resources]] = Role.PLAIN
+    is_generator, order = role == Role.GENERATOR, layout.order
+    turns = np.concatenate([order[~is_generator[order]], order[is_generator[order]]])
+    edges, leader = index.edges(layout.graph), _leaders(groups, role)
+    device, settler, followed = kernels.assign(edges, turns, group, is_generator, leader, final.ids, best, allowed)
+    return Solution(groups, group, device, settler, followed, np.unique(group[is_homeless]).tolist(), inner_conflicts)
+
+
+def _final_limits(groups: Groups, group: index.Ids) -> index.Column[Limits]:
+    numbers: dict[Limits, int] = {}
+    ids = groups.own.map(lambda limits: numbers.setdefault(limits, len(numbers)), np.int32)
+    ids[list(groups.merged)] = [numbers.setdefault(limits, len(numbers)) for limits in groups.merged.values()]
+    return index.Column(list(numbers), ids[group])
+
+
+def _last_resort(limits: Limits, target: Target, site: Site) -> tuple[ir.DeviceName, ...]:
+    return candidates(Limits(limits.types, attainable(limits.requested, limits.types, target)), target, site.default)
+
+
+def _leaders(groups: Groups, role: np.ndarray[tuple[int], np.dtype[np.int8]]) -> index.Ids:
+    """The input that each node would rather be with, or -1."""
+    edges, pins = index.edges(groups.graph), index.devices(groups.graph)
+    fan_in, fan_out = np.diff(edges.in_start), np.diff(edges.out_start)
+    leader = np.full(len(role), -1, np.int32)
+
+    metadata = np.flatnonzero((role == Role.METADATA) & (fan_in > 0))
+    leader[metadata] = edges.source[edges.in_start[metadata]]
+    for n, _ in groups.layout.rewired:  # rewiring moves a node's last edge to the front
+        if role[n] == Role.METADATA:
+            leader[n] = edges.source[edges.in_start[n + 1] - 1]
+
+    # An Identity follows its input if both its neighbours spell their pins alike. The graph's sink has none.
+    blank = next((i for i, pin in enumerate(pins.values) if not pin.spelling), -1)
+    passing = np.flatnonzero((role == Role.IDENTITY) & (fan_in == 1) & (fan_out <= 1) & (pins.ids == blank))
+    source = edges.source[edges.in_start[passing]]
+    onward, is_read = np.full(len(passing), blank), fan_out[passing] == 1
+    onward[is_read] = pins.ids[edges.target[edges.out_edge[edges.out_start[passing[is_read]]]]]
+    alike = (pins.ids[source] == onward) & (is_read | (passing < len(groups.body.graph)))
+    leader[passing[alike]] = source[alike]
+    return leader
