@@ -17,7 +17,7 @@ from passman.ir.graph import Node, Value
 from passman.ir.inference import trips
 from passman.ir.inference.fact import Array, Fact, join_all
 from passman.ir.inference.library import library
-from passman.ir.inference.plan import CONSTS, shapes_in
+from passman.ir.inference.plan import CONSTS, marks, shapes_in
 from passman.ir.inference.solver import Facts, Override, Solution
 from passman.ir.module import Body, Module
 from passman.ir.steps import step
@@ -25,7 +25,6 @@ from passman.ir.tensor import Tensor
 from passman.ir.types import Shape, TensorType
 
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderWithDefault"})
-_NO_BEARING_ON_COST = frozenset({"_class", "_output_shapes", "_user_specified_name"})
 
 
 @attrs.frozen(eq=False)
@@ -81,11 +80,11 @@ class Inference:
         """Nodes by op, attributes and input facts. Names, colocation and the values of weights make no difference."""
         solution, nodes, forms = self._solution, self.body.graph.nodes, index.forms(self.body.graph)
         plan, fact, numbers = solution.plan, solution.facts.__getitem__, dict[Hashable, int]()
-        marks: list[Any] = list(map([_marks(node) for node in forms.values].__getitem__, forms.ids.tolist()))
+        marked: list[Any] = list(map([marks(node.attrs) for node in forms.values].__getitem__, forms.ids.tolist()))
         for name in solution.given:
-            marks[solution.id(name)] = solution.outputs(self.body.graph[name])
+            marked[solution.id(name)] = solution.outputs(self.body.graph[name])
         with bulk_allocation():
-            rows = zip(plan.ops, marks, plan.start, plan.start[1:], strict=False)
+            rows = zip(plan.ops, marked, plan.start, plan.start[1:], strict=False)
             keys = ((op, mark, *map(fact, plan.sources[start:stop])) for op, mark, start, stop in rows)
             ids = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
         return index.Column([nodes[n] for n in np.unique(ids, return_index=True)[1].tolist()], ids)
@@ -153,12 +152,6 @@ def _fed(node: Node, ports: Mapping[int, Shape | None], is_bound: bool, inputs: 
         shape = (ports[port] or Shape()).refine(declared)
         facts[port] = Fact(TensorType(outputs[port].dtype, shape), holds=outputs[port].holds if is_bound else None)
     return tuple(facts)
-
-
-def _marks(node: Node) -> Hashable:
-    """The attributes that a rule does not see but a cost model may."""
-    names = [name for name in node.attrs if name[:1] == "_" and name not in _NO_BEARING_ON_COST]
-    return frozenset((name, node.attrs[name]) for name in names) if names else None
 
 
 class _CallSites:

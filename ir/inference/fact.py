@@ -47,6 +47,7 @@ class Fact:
     elements: Dims | None  # of an integer scalar or vector, where any are known
     holds: TensorType | None  # what a variable or a list was declared to hold
     length: int | None  # of a list
+    is_as_declared: bool  # whether the list at run time knows no more of its elements than `holds` says
     # What was put in a container: one fact for all items of a list, or one for each component of an optional or queue.
     # It is empty if nothing was put in.
     parts: tuple[Fact, ...] | None
@@ -58,6 +59,7 @@ class Fact:
         elements: Dims | None = None,
         holds: TensorType | None = None,
         length: int | None = None,
+        is_as_declared: bool = False,
         parts: tuple[Fact, ...] | None = None,
     ) -> Fact:
         if elements is not None and all(element is None for element in elements):
@@ -71,11 +73,11 @@ class Fact:
                 identity = id(value)  # weights are never hashed
             elif value.dtype in _INTEGERS and len(value.shape) <= 1:
                 elements = tuple(value.numpy().ravel().tolist())
-        key = (type, identity, elements, holds, length, parts)
+        key = (type, identity, elements, holds, length, is_as_declared, parts)
         fact = _interned.get(key)
         if fact is None:
             fact = _interned[key] = object.__new__(cls)
-            fact.__attrs_init__(type, value, elements, holds, length, parts)  # type: ignore[attr-defined]
+            fact.__attrs_init__(type, value, elements, holds, length, is_as_declared, parts)
         return fact
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -168,7 +170,7 @@ class Fact:
     def without_values(self) -> Fact:
         """The same types and shapes, with any numbers in them."""
         parts = self.parts and tuple(part.without_values() for part in self.parts)
-        return Fact(self.type, holds=self.holds, length=self.length, parts=parts)
+        return Fact(self.type, None, None, self.holds, self.length, self.is_as_declared, parts)
 
     def refine(self, declared: TensorType) -> Fact:
         """This fact, with its gaps filled from a declaration. One that contradicts it is ignored."""
@@ -187,7 +189,9 @@ class Fact:
         if self.holds and other.holds:
             holds = _join_types(self.holds, other.holds)
         length = self.length if self.length == other.length else None
-        return Fact(_join_types(self.type, other.type), None, elements, holds, length, _join_parts(self, other))
+        is_as_declared = self.is_as_declared and other.is_as_declared and self.holds == other.holds
+        joined = _join_types(self.type, other.type)
+        return Fact(joined, None, elements, holds, length, is_as_declared, _join_parts(self, other))
 
     @property
     def _nesting(self) -> int:

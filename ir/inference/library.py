@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -25,7 +25,14 @@ from passman.ir.types import DType, Shape, TensorType
 MAX_CALL_DEPTH = 50  # a function with more levels of calls below it is not entered
 MAX_CONTEXTS = 256  # for one function of one module. Later calls lose their constants, and at twice this all facts.
 
+_MAX_KEPT = 4 * MAX_CONTEXTS  # on one graph, over all the modules that share it
 _FUNCTIONAL = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES
+
+
+class _Loop(NamedTuple):
+    settled: Facts  # what holds of the variables before every iteration
+    final: Facts
+    trips: int | None
 
 
 @attrs.define(eq=False)
@@ -36,6 +43,7 @@ class _Scope:
     plan: Plan
     solutions: dict[Hashable, Solution] = attrs.Factory(dict)
     parameters: Facts | None = None
+    loops: dict[Hashable, _Loop] = attrs.Factory(dict)  # those that have this graph as their body
 
 
 @analysis
@@ -61,7 +69,7 @@ class Library:
         """Solve a body. `key` stands for the overrides."""
         scope = self._scope(name)
         if key not in scope.solutions:
-            if len(scope.solutions) > 4 * MAX_CONTEXTS:
+            if len(scope.solutions) > _MAX_KEPT:
                 scope.solutions.clear()
             scope.solutions[key] = solve(self.module.body(name).graph, scope.plan, overrides, self.outputs)
         return scope.solutions[key]
@@ -90,7 +98,7 @@ class Library:
         """The functions that a node is understood to run, and what each gets."""
         names = self._callees(op, inputs)
         if names and op.name in calls.WHILES:
-            inputs = self._settle(names[1], inputs)
+            inputs = self._loop(names, inputs).settled
         return dict.fromkeys(names, inputs[1:] if op.name in calls.IFS | calls.CASES else inputs)
 
     def outputs(self, op: Op, inputs: Facts) -> Facts | None:
@@ -101,9 +109,7 @@ class Library:
         if not names:
             outputs = tuple(map(Fact, op.declared))
         elif op.name in calls.WHILES:
-            outputs = self._settle(names[1], inputs)
-            if (count := self.trip_count(op, inputs)) is not None:
-                outputs = trips.after_trips(self.enter(names[1], outputs), inputs, outputs, count)
+            outputs = self._loop(names, inputs).final
         elif op.name in calls.IFS | calls.CASES:
             outputs = functools.reduce(join_all, (self._results(n, inputs[1:]) for n in _taken(op, names, inputs[0])))
         else:
@@ -113,10 +119,8 @@ class Library:
         return tuple(map(Fact.refine, outputs, op.declared))
 
     def trip_count(self, op: Op, inputs: Facts) -> int | None:
-        if op.name not in calls.WHILES or not (names := self._callees(op, inputs)):
-            return None
-        settled = self._settle(names[1], inputs)
-        return trips.functional_trips(self.enter(names[0], settled), self.enter(names[1], settled), inputs)
+        names = self._callees(op, inputs) if op.name in calls.WHILES else None
+        return self._loop(names, inputs).trips if names else None
 
     def _callees(self, op: Op, inputs: Facts) -> list[str]:
         """The functions that a node runs, or none unless all may be entered and fit the node."""
@@ -144,8 +148,20 @@ class Library:
     def _results(self, name: str, arguments: Facts) -> Facts:
         return tuple(map(self.enter(name, arguments).fact, self.module.functions[name].results))
 
+    def _loop(self, names: list[str], initial: Facts) -> _Loop:
+        cond, body = names
+        known, key = self._scope(body).loops, (self._scope(cond), initial)
+        if key not in known:
+            settled = self._settle(body, initial)
+            iteration = self.enter(body, settled)
+            count = trips.functional_trips(self.enter(cond, settled), iteration, initial)
+            final = settled if count is None else trips.after_trips(iteration, initial, settled, count)
+            if len(known) > _MAX_KEPT:
+                known.clear()
+            known[key] = _Loop(settled, final, count)
+        return known[key]
+
     def _settle(self, body: str, state: Facts) -> Facts:
-        """What holds of a loop's variables before every iteration, and after the last."""
         while (wider := join_all(state, self._results(body, state))) != state:
             state = wider
         return state

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
@@ -24,11 +24,20 @@ MERGES = frozenset({"Merge", "RefMerge"})
 EXITS = frozenset({"Exit", "RefExit"})
 CONSTS = frozenset({"Const", "HostConst"})
 _ANNOTATIONS = frozenset({"_output_shapes", "_handle_shapes"})
+_REMARKS = frozenset({"_class", "_output_shapes", "_user_specified_name"})
 _KINDS = {"bool": bool, "int": int, "shape": Shape, "string": str}
 _NAMES = frozenset({"shared_name", "container", "frame_name", "tensor_array_name", "stack_name"})
 
 _ops: weakref.WeakValueDictionary[Hashable, Op] = weakref.WeakValueDictionary()
-_ops_by_attrs: dict[int, tuple[object, dict[str, Op]]] = {}  # by id: hashing attributes would hash the weights
+_digests: dict[int, _Digest] = {}  # by the id of a live `Attrs`: hashing that would hash the weights
+
+
+class _Digest(NamedTuple):
+    """What inference takes from one set of attributes."""
+
+    marks: Hashable
+    ops: dict[str, Op]
+    reference: object  # a weak one, which drops this digest with the attributes
 
 
 @attrs.frozen(eq=False)
@@ -46,7 +55,8 @@ class Plan:
 
 def plan(module: Module, graph: Graph) -> Plan:
     forms, edges = index.forms(graph), index.edges(graph)
-    ops = [_op_of(module.op(node.op), node) for node in forms.values]
+    definition = functools.cache(module.op)
+    ops = [_op_of(definition(node.op), node) for node in forms.values]
     counts = np.array([len(op.declared) for op in ops], np.int64)[forms.ids]
     first = np.concatenate([[0], np.cumsum(counts)])
 
@@ -76,15 +86,25 @@ def _stages(graph: Graph) -> list[list[int]]:
     return stages
 
 
+def marks(values: Attrs) -> Hashable:
+    """The attributes that no rule sees but that may change how a node runs, such as `_XlaMustCompile`."""
+    return _digest(values).marks
+
+
 def _op_of(definition: OpDef | None, node: Node) -> Op:
-    key = id(node.attrs)
-    if key not in _ops_by_attrs:
-        _ops_by_attrs[key] = weakref.ref(node.attrs, functools.partial(_ops_by_attrs.pop, key)), {}
-    known = _ops_by_attrs[key][1]
+    known = _digest(node.attrs).ops
     op = known.get(node.op)
     if op is None or op.definition is not definition:
         op = known[node.op] = _intern(node.op, definition, _essentials(node.attrs))
     return op
+
+
+def _digest(values: Attrs) -> _Digest:
+    key = id(values)
+    if key not in _digests:
+        marked = frozenset((name, values[name]) for name in values if name.startswith("_") and name not in _REMARKS)
+        _digests[key] = _Digest(marked or None, {}, weakref.ref(values, functools.partial(_digests.pop, key)))
+    return _digests[key]
 
 
 def _essentials(values: Attrs) -> Attrs:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
+from attrs import field
 
 from passman.ir.attributes import Attrs
 from passman.ir.inference.fact import MAX_RANK, Array, Dims, Fact, Unknown, is_small
@@ -37,7 +38,7 @@ class Op:
     name: str
     attrs: Attrs
     declared: tuple[TensorType, ...]  # the outputs, by the op's signature and the node's `_output_shapes`
-    definition: OpDef | None = attrs.field(repr=False)
+    definition: OpDef | None = field(repr=False)
     is_regular: bool = True  # False if an attribute is left open, or is not of the type that the op takes
 
     def __getitem__(self, name: str) -> Any:

@@ -1,6 +1,7 @@
 """The inference engine: feeds, calls, loops, caches and odd graphs."""
 
 import gc
+import inspect
 import operator
 import pickle
 import weakref
@@ -264,9 +265,11 @@ def test_a_switch_merge_loop_widens_only_what_changes():
     assert [shape(infer(m.body()), name) for name in ("enter", "grown", "after")] == ["[2,3]", "[?,3]", "[?,3]"]
 
 
-def test_every_rule_is_for_a_real_op():
+def test_every_rule_fits_a_real_op():
     assert [name for name in table.rules | table.folders if not facts.op(name)] == []
     assert table.folders.keys() <= table.rules.keys()
+    for name, registered in (*table.rules.items(), *table.folders.items()):
+        inspect.signature(registered).bind(name, *facts.op(name).inputs)  # a mismatch would only give unknown
 
 
 ODD_SOURCES = [

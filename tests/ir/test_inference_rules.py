@@ -63,8 +63,8 @@ def lists(x):
     written = raw.TensorListSetItem(input_handle=blank, index=1, item=x)
     empty = raw.EmptyTensorList(element_shape=-1, max_num_elements=-1, **options)
     pushed = raw.TensorListPushBack(input_handle=empty, tensor=x)
-    scattered = raw.TensorListScatterV2(tensor=x, indices=[3, 1], element_shape=-1, num_elements=5)
-    split = raw.TensorListSplit(tensor=x, element_shape=-1, lengths=tf.constant([2, 0], tf.int64))
+    scattered = raw.TensorListScatterV2(tensor=x, indices=[3, 1], element_shape=[-1, -1], num_elements=5)
+    split = raw.TensorListSplit(tensor=x, element_shape=[-1, -1, 4], lengths=tf.constant([2, 0], tf.int64))
     resized = raw.TensorListResize(input_handle=items, size=4)
     return [
         *(raw.TensorListStack(input_handle=h, element_shape=-1, **options) for h in (items, written, pushed, resized)),
@@ -73,7 +73,7 @@ def lists(x):
         raw.TensorListPopBack(input_handle=pushed, element_shape=-1, **options)[1],
         *(raw.TensorListConcat(input_handle=h, **options)[0] for h in (split, items)),
         *(raw.TensorListLength(input_handle=h) for h in (items, written, pushed, scattered, split)),
-        raw.TensorListElementShape(input_handle=items, shape_type=tf.int32),
+        *(raw.TensorListElementShape(input_handle=h, shape_type=tf.int32) for h in (items, written, scattered, split)),
     ]
 
 
@@ -123,11 +123,29 @@ def examples(x):
     return tf.io.parse_example(tf.fill(tf.shape(x), ""), features)["dense"]
 
 
+def generator(x):
+    state = tf.Variable(tf.zeros([3], tf.int64)).handle
+    return [
+        raw.RngReadAndSkip(resource=state, alg=1, delta=tf.constant(1, tf.uint64)),
+        raw.StatefulUniform(resource=state, algorithm=tf.constant(1, tf.int64), shape=tf.shape(x)),
+    ]
+
+
+def ctc(x):
+    labels = {"labels_indices": [[0, 0], [1, 0]], "labels_values": [0, 1]}
+    return raw.CTCLoss(inputs=x, sequence_length=[4, 4], **labels), each("CTCGreedyDecoder", x, [4, 4])
+
+
+def second_pool_gradient(x):
+    pooling = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
+    return forward(each("MaxPoolGradGrad", x, raw.MaxPool(input=x, **pooling), x, **pooling))
+
+
 def growing_loop(x):
     shapes = [tf.TensorShape([]), tf.TensorShape(None), x.shape]
     return tf.while_loop(
         lambda i, *_: i < tf.shape(x)[1],
-        lambda i, grown, kept: (i + 2, tf.concat([grown, x], 0), kept * x),
+        lambda i, grown, kept: [i + 2, tf.concat([grown, x], 0), kept * x],
         [0, x, x],
         shapes,
         maximum_iterations=9,
@@ -390,6 +408,25 @@ PROGRAMS = {
         ],
         (2, 3),
     ),
+    "generator": (generator, (2, 3)),
+    "ctc": (ctc, (4, 2, 3)),
+    "second pool gradient": (second_pool_gradient, IMAGE),
+    "any conv": (lambda x, w: each("Conv", x, w, [1, 2, 1, 1], "VALID", dilations=[1] * 4), IMAGE, (3, 2, 4, 5)),
+    "fused lstm": (
+        lambda x, h: forward(each("BlockLSTM", 5, x, h, h, tf.ones([7, 16]), h[0], h[0], h[0], tf.ones([16]))),
+        (5, 2, 3),
+        (2, 4),
+    ),
+    "warp": (lambda x, t: forward(each("ImageProjectiveTransformV3", x, t, [5, 6], 0.0, "NEAREST")), IMAGE, (2, 8)),
+    "detections": (lambda b, s: each("CombinedNonMaxSuppression", b, s, 2, 9, 0.5, 0.0), (2, 5, 1, 4), (2, 5, 3)),
+    "wav": (lambda x: each("DecodeWav", each("EncodeWav", x, 8000)[0], 1, 12), (20, 2)),
+    "bands": (
+        lambda x, y: forward(each("TridiagonalSolve", x, y), each("MatrixDiag MatrixDiagPart", y)),
+        (3, 4),
+        (4, 2),
+    ),
+    "quantized": (lambda x: each("Dequantize", *each("QuantizeV2", x, 0.0, 2.0, tf.quint8)[0]), (2, 3)),
+    "declared": (lambda x: (tf.identity_n([tf.ensure_shape(x, [2, None]), x]), tf.strings.format("{}", x)), (2, 3)),
     "examples": (examples, (2,)),
     "lists": (lists, (2, 3, 4)),
     "arrays": (arrays, (2, 3)),
@@ -470,3 +507,20 @@ def test_facts_hold_in_a_real_run_and_match_tensorflow(name):
         traced.append(label)
     assert len(traced) > 1
     assert not faults, "\n".join(faults[:8])
+
+
+def test_strided_slices_with_random_masks():
+    random, slices = np.random.default_rng(0), []
+    masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
+    with tf.Graph().as_default() as graph:
+        x = tf.constant(np.arange(60, dtype=np.int32).reshape(3, 4, 5))
+        while len(slices) < 200:
+            count = random.integers(1, 5)
+            begin, end = random.integers(-6, 6, (2, count)).tolist()
+            bits = {mask: int(random.integers(2**count) & random.integers(2**count)) for mask in masks}
+            with contextlib.suppress(ValueError):  # an index out of range, two ellipses or too many subscripts
+                slices.append(tf.strided_slice(x, begin, end, random.choice([-2, -1, 1, 1, 3], count).tolist(), **bits))
+        values = run_everything(graph, {})
+    inference = infer(ir.from_bytes(graph.as_graph_def().SerializeToString()).body())
+    for tensor in slices:
+        np.testing.assert_array_equal(inference.constant(ir.Value.parse(tensor.name)), values[tensor], strict=True)

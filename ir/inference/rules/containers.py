@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from passman.ir.inference.fact import UNKNOWN, Dim, Fact, Unknown, refine_type
+from passman.ir.inference.fact import UNKNOWN, Dim, Fact, refine_type
 from passman.ir.inference.rules.dimensions import described, minus, total
 from passman.ir.inference.table import Op, Result, rule
 from passman.ir.types import DType, Shape, TensorType
@@ -28,7 +28,7 @@ def _new_list(op: Op, element_shape: Fact, length: Dim, item: Shape | None = Non
     parts = () if item is None else (Fact(TensorType(dtype, item)),)
     if element_shape.value is None and (item is None or length is None):
         parts = (Fact(holds),)  # at run time the declaration may be complete, and so give the zeros their shape
-    return Fact(_VARIANT, holds=holds, length=length, parts=parts)
+    return Fact(_VARIANT, holds=holds, length=length, is_as_declared=element_shape.value is not None, parts=parts)
 
 
 def _with_item(container: Fact, item: Fact, length: Dim) -> Fact:
@@ -128,9 +128,8 @@ def _length(op: Op, items: Fact) -> Result:
 
 @rule("TensorListElementShape")
 def _list_element_shape(op: Op, items: Fact) -> Result:
-    if items.holds is None or items.holds.shape.dims is None:
-        raise Unknown
-    return np.array(items.holds.shape.dims, object)
+    dims = Fact(items.holds or TensorType()).dims
+    return np.array([-1 if size is None and items.is_as_declared else size for size in dims], object)
 
 
 @rule("OptionalFromValue")

@@ -178,13 +178,14 @@ def _sparse_cross_entropy(op: Op, logits: Fact, labels: Fact) -> Result:
 
 
 @rule("CTCLoss CTCLossV2")
-def _ctc_loss(op: Op, x: Fact, *labels: Fact) -> Result:
-    return [x.ranked(3)[1:2], x.ranked(3)]
+def _ctc_loss(op: Op, x: Fact, indices: Fact, labels: Fact, lengths: Fact) -> Result:
+    batch = agreed(x.ranked(3)[1], lengths.shape.size)
+    return [(batch,), replaced(x.ranked(3), 1, batch)]
 
 
 @rule("CTCGreedyDecoder")
 def _ctc_decoder(op: Op, x: Fact, lengths: Fact) -> Result:
-    return [(None, 2), (None,), (2,), (x.ranked(3)[1], 1)]
+    return [(None, 2), (None,), (2,), (agreed(x.ranked(3)[1], lengths.shape.size), 1)]
 
 
 @rule("CudnnRNN CudnnRNNV2 CudnnRNNV3")
