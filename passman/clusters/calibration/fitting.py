@@ -21,8 +21,10 @@ from passman.clusters.virtual.hardware import FORMAT_VERSION, built_in_profile, 
 from passman.clusters.virtual.work import FAMILIES, Fusion, work_of
 from passman.ir import Module
 
-_PROBE_SECONDS = 1.5e-3  # long enough to stand clear of the noise of starting a step
-_MOST_COPIES = {False: 150, True: 8}  # compiled copies each take time to compile
+_PROBE_SECONDS = 2e-3  # long enough to stand clear of the noise of starting a step
+_MOST_COPIES = {False: 150, True: 30}
+_USUAL_SCALING = 0.7
+OPS, BYTES = 0, 1
 _TINY = 1e-9  # seconds: what a difference counts as when noise makes it negative
 
 
@@ -49,14 +51,14 @@ def cluster_file(profile: Profile) -> str:
     return f"{head}[profiles.calibrated]\n{profile_to_toml(profile, 'profiles.calibrated.')}"
 
 
-def fit(samples: Sequence[Sample], cores: int, fixed_seconds: float, bytes_per_second: float | None = None) -> Rate:
-    """The rate with the least squared relative error. Give `bytes_per_second` if the samples cannot tell it."""
-    scalings = np.linspace(0, 1, 6).tolist() if cores > 1 else [0.0]
-    known = Rate(bytes_per_second=bytes_per_second or float("inf"), fixed_seconds=fixed_seconds)
-    unknowns = [(0,)] if bytes_per_second else [(0,), (1,), (0, 1)]
-    options = itertools.product(scalings, unknowns)
+def fit(samples: Sequence[Sample], cores: int, known: Rate, unknowns: Sequence[tuple[int, ...]]) -> Rate:
+    """The rate with the least squared relative error. It solves for one of the `unknowns`, and takes the rest as `known`.
+
+    A few sizes say little about scaling, because larger tensors also leave the cache, so a usual value is favoured.
+    """
+    options = itertools.product((0.3, 0.5, _USUAL_SCALING, 0.9), unknowns)
     rates = [_solve(samples, cores, attrs.evolve(known, scaling=scaling), columns) for scaling, columns in options]
-    return min(rates, key=lambda rate: sum(error**2 for error in _errors(rate, samples, cores)))
+    return min(rates, key=lambda r: sum(e**2 for e in _errors(r, samples, cores)) + (r.scaling - _USUAL_SCALING) ** 2)
 
 
 def _solve(samples: Sequence[Sample], cores: int, known: Rate, columns: tuple[int, ...]) -> Rate:
@@ -107,28 +109,20 @@ class _Calibration:
 
     def fit_family(self, family: str, family_probes: list[Probe]) -> None:
         """The smallest probe shows the fixed cost of a kernel, and the others its rates."""
-        works = [work_of(programs.op_of(probe)) for probe in family_probes]
-        cases = [(probe, work, False) for probe, work in zip(family_probes, works, strict=True)]
-        is_small = [work.nbytes < 2 * works[0].nbytes for work in works]
-        cases += [
-            (p, w, True)
-            for p, w, small in zip(family_probes, works, is_small, strict=True)
-            if p.can_compile and not small
-        ]
-        counts = [self._copies(work, compiled) for _, work, compiled in cases]
-        modules = [
-            programs.copies(probe, count, compiled) for (probe, _, compiled), count in zip(cases, counts, strict=True)
-        ]
-        idle, call, *costs = self._measure([programs.calls(1, 2), *modules])
+        pairs = [(probe, work_of(programs.op_of(probe))) for probe in family_probes]
+        cases = [(probe, work, False) for probe, work in pairs]
+        # The work of a small compiled op is lost in the cost of calling it.
+        cases += [(p, w, True) for p, w in pairs if p.can_compile and self._guess(w, True) > self.profile.call_seconds]
+        counts = [int(np.clip(_PROBE_SECONDS / self._guess(w, c), 3, _MOST_COPIES[c])) for _, w, c in cases]
+        modules = [programs.copies(p, count, c) for (p, _, c), count in zip(cases, counts, strict=True)]
+        idle, calls, *costs = self._measure([programs.calls(30, 2), *modules])
 
         samples: dict[bool, list[Sample]] = {False: [], True: []}
-        for (probe, work, compiled), count, cost in zip(cases, counts, costs, strict=True):
-            arguments = self.profile.argument_seconds * (probe.has_weights and compiled)
-            samples[compiled].append(
-                Sample(work, max(_per(cost, call if compiled else idle, count) - arguments, _TINY))
-            )
+        for (_, work, compiled), count, cost in zip(cases, counts, costs, strict=True):
+            seconds = _per(cost, idle, count)
+            samples[compiled].append(Sample(work, max(seconds - compiled * _per(calls, idle, 30), seconds / 4)))
             if compiled:
-                self.compile_times.append(cost.warm_up_seconds / count)
+                self.compile_times.append(cost.warm_up_seconds)
         fixed = 0.9 * min(sample.seconds for sample in samples[False])
         self._fit(self.profile.kernels, family, samples[False], fixed)
         if samples[True]:  # a library call costs XLA about what it costs TensorFlow, a fused loop far less
@@ -138,7 +132,7 @@ class _Calibration:
     def finish(self) -> Profile:
         shape = (1, 36, 36, 64)
         _, narrow, wide = self._measure([programs.stencil(shape, 2), programs.stencil(shape, 5)])
-        terms = 4 * (25 - 4)  # in four calls
+        terms = 8 * (25 - 4)  # in eight calls
         seconds = max(_per(wide, narrow, terms) - self.profile.argument_seconds, _TINY)
         self.profile.xla["fused"] = Rate(3 * 32 * 32 * 64 / seconds)  # a term is a slice, a product and a sum
         for table in (self.profile.kernels, self.profile.xla):
@@ -148,19 +142,18 @@ class _Calibration:
         return attrs.evolve(self.profile, compile_seconds=statistics.median(self.compile_times))
 
     def _fit(self, table: dict[str, Rate], family: str, samples: list[Sample], fixed: float) -> None:
-        # A function's arithmetic grows with its traffic, so plain arithmetic says which part of its time is traffic.
-        is_function = FAMILIES[family].parent == "elementwise" and FAMILIES[family].fusion is Fusion.LOOP
-        rate = fit(samples, self.cores, fixed)
-        if is_function:
-            plain = table["elementwise"]
-            traffic = plain.time(samples[-1].work.nbytes / 10, samples[-1].work.nbytes, 1)[0]
-            rate = fit(samples, self.cores, fixed, samples[-1].work.nbytes / traffic)
-        table[family] = rate
-        self.errors += (np.expm1(error) for error in _errors(rate, samples, self.cores))
+        """Only for products and windows do arithmetic and traffic vary apart, so only there can both be solved for."""
+        ancestry, known = Work(family).families, Rate(fixed_seconds=fixed)
+        unknowns: list[tuple[int, ...]] = [(BYTES,)]
+        if {"matmul", "depthwise", "pool"}.intersection(ancestry):
+            unknowns = [(OPS,), (OPS, BYTES)]
+        elif "elementwise" in ancestry and FAMILIES[family].fusion is Fusion.LOOP:
+            known, unknowns = attrs.evolve(known, bytes_per_second=table["elementwise"].bytes_per_second), [(OPS,)]
+        table[family] = fit(samples, self.cores, known, unknowns)
+        self.errors += (np.expm1(error) for error in _errors(table[family], samples, self.cores))
 
-    def _copies(self, work: Work, compiled: bool) -> int:
-        guess = built_in_profile("cpu").rate(work.families, compiled).time(work.ops, work.nbytes, self.cores)[0]
-        return int(np.clip(_PROBE_SECONDS / max(guess, _TINY), 3, _MOST_COPIES[compiled]))
+    def _guess(self, work: Work, compiled: bool) -> float:
+        return built_in_profile("cpu").rate(work.families, compiled).time(work.ops, work.nbytes, self.cores)[0]
 
     def _measure(self, modules: list[Module]) -> list[Cost]:
         """The cost of a step that does nothing, then of each module."""

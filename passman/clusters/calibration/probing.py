@@ -20,7 +20,7 @@ class Probe:
     op: str
     operands: tuple[Operand, ...]
     attributes: Mapping[str, Any] = attrs.Factory(dict)
-    has_weights: bool = False  # whether each copy of the op gets a second operand of its own, as layers do
+    weights: int | None = None  # the operand of which each copy of the op has its own, as layers do
     can_compile: bool = True
 
 
@@ -83,21 +83,24 @@ def _reductions() -> Iterator[tuple[str, Probe]]:
 
 def _products() -> Iterator[tuple[str, Probe]]:
     sizes = {
-        "matmul": [(32, 8, 8), (64, 96, 96), (192, 192, 192), (2048, 24, 96), (64, 768, 384), (384, 384, 768)],
-        "matmul_thin": [(2, 8, 8), (8, 96, 384), (24, 192, 192), (1, 768, 768), (12, 1536, 384), (24, 384, 1536)],
+        "matmul": [(8, 8, 8), (48, 96, 48), (192, 192, 192), (768, 24, 96), (96, 768, 384), (384, 384, 768)],
+        "matmul_thin": [(2, 8, 72), (8, 96, 384), (24, 192, 192), (1, 768, 768), (12, 1536, 384), (48, 384, 1536)],
+        "matmul_tall": [(72, 8, 2), (384, 96, 8), (192, 192, 24), (768, 768, 1), (384, 1536, 12), (1536, 384, 48)],
     }
     for family, cases in sizes.items():
         for rows, depth, columns in cases:
-            yield family, Probe("MatMul", ((rows, depth), (depth, columns)), has_weights=True)
+            is_tall = family == "matmul_tall"
+            right = (columns, depth) if is_tall else (depth, columns)
+            yield family, Probe("MatMul", ((rows, depth), right), {"transpose_b": is_tall}, weights=0 if is_tall else 1)
     for count, rows, depth in [(2, 4, 4), (12, 48, 48), (12, 96, 48), (6, 192, 96)]:
         yield "batch_matmul", Probe("BatchMatMulV2", ((count, rows, depth), (count, depth, rows)))
 
 
 def _convolutions() -> Iterator[tuple[str, Probe]]:
     for side, depth, width in [(2, 8, 8), (56, 3, 24), (28, 48, 48), (14, 96, 96), (7, 192, 192), (3, 384, 384)]:
-        yield "conv", Probe("Conv2D", ((1, side, side, depth), (3, 3, depth, width)), _SAME, has_weights=True)
+        yield "conv", Probe("Conv2D", ((1, side, side, depth), (3, 3, depth, width)), _SAME, weights=1)
     for side, depth, width in [(2, 8, 8), (56, 24, 48), (28, 96, 192), (14, 384, 96), (7, 384, 384), (3, 768, 768)]:
-        yield "conv_pointwise", Probe("Conv2D", ((1, side, side, depth), (1, 1, depth, width)), _SAME, has_weights=True)
+        yield "conv_pointwise", Probe("Conv2D", ((1, side, side, depth), (1, 1, depth, width)), _SAME, weights=1)
     for side, depth in [(2, 8), (14, 48), (28, 48)]:
         image, weights = (2, side, side, depth), (3, 3, depth, depth)
         yield "conv_gradient", Probe("Conv2DBackpropFilter", (image, _ints(*weights), image), _SAME)

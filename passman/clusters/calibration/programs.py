@@ -23,24 +23,15 @@ def op_of(probe: Probe) -> Op:
 
 
 def copies(probe: Probe, count: int, compiled: bool) -> Module:
-    shapes = [operand for operand in probe.operands if isinstance(operand, tuple)]
+    """Compiled copies are separate calls: within one function XLA would merge them or run them side by side."""
 
     def build(edit: Editor, values: Sequence[Value]) -> Node:
-        given, results = iter(values), list[Node]()
+        given = iter(values)
         operands = [next(given) if isinstance(o, tuple) else edit.constant(o).output() for o in probe.operands]
-        varying = next((n for n, operand in enumerate(probe.operands) if isinstance(operand, tuple)), 0)
-        for _ in range(count):
-            if results and probe.has_weights:
-                operands[1] = next(given)
-            result = edit.add(probe.op, *operands, controls=results[-1:], **probe.attributes)
-            if compiled:  # XLA ignores control edges, merges equal copies, and computes only what is used
-                barrier = edit.add("XlaOptimizationBarrier", operands[varying], result)
-                operands[varying], flat = barrier.output(0), edit.add("Reshape", barrier.output(1), edit.constant([-1]))
-                result = edit.add("Slice", flat, edit.constant([0]), edit.constant([1]))
-            results.append(result)
-        return edit.add("AddN", *results) if compiled else results[-1]
+        return edit.add(probe.op, *operands, **probe.attributes)
 
-    return program(shapes + shapes[1:2] * (count - 1) * probe.has_weights, build, compiled)
+    shapes = [operand for operand in probe.operands if isinstance(operand, tuple)]
+    return program(shapes, build, compiled, count, fresh=probe.weights)
 
 
 def chain(op: str, count: int) -> Module:
@@ -55,7 +46,7 @@ def chain(op: str, count: int) -> Module:
 
 def calls(count: int, arguments: int) -> Module:
     """Compiled calls that do next to nothing."""
-    return program([(4,)] * arguments, lambda edit, values: edit.add("AddN", *values), compiled=True, calls=count)
+    return program([(4,)] * arguments, lambda edit, values: edit.add("AddN", *values), compiled=True, count=count)
 
 
 def stencil(shape: tuple[int, int, int, int], side: int) -> Module:
@@ -69,7 +60,7 @@ def stencil(shape: tuple[int, int, int, int], side: int) -> Module:
         assert total
         return total
 
-    return program([shape, *[shape[3:]] * side**2], build, compiled=True, calls=4)
+    return program([shape, *[shape[3:]] * side**2], build, compiled=True, count=8)
 
 
 def loop(trips: int, compiled: bool) -> Module:
@@ -81,8 +72,8 @@ def loop(trips: int, compiled: bool) -> Module:
         return [edit.add("AddV2", count, edit.constant(1)).output(), edit.add("AddV2", total, term).output(), term]
 
     def build(edit: Editor, values: Sequence[Value]) -> Node:
-        edit.define(_function("more", dtypes, lambda e, v: [e.add("Less", v[0], e.constant(trips)).output()]))
-        edit.define(_function("trip", dtypes, trip))
+        _define(edit, "more", dtypes, lambda e, v: [e.add("Less", v[0], e.constant(trips)).output()])
+        _define(edit, "trip", dtypes, trip)
         ended = edit.add(
             "StatelessWhile",
             edit.constant(0),
@@ -96,35 +87,37 @@ def loop(trips: int, compiled: bool) -> Module:
     return program([(64,), (64,)], build, compiled)
 
 
-def program(shapes: Sequence[tuple[int, ...]], build: Build, compiled: bool, calls: int = 1) -> Module:
-    """A module that runs `build` on variables of these shapes. Its step fetches nothing, so no result is copied out."""
-    edit = Module().body().edit()
+def program(
+    shapes: Sequence[tuple[int, ...]], build: Build, compiled: bool, count: int = 1, fresh: int | None = None
+) -> Module:
+    """A module that runs `build` on variables of these shapes, `count` times in a row.
+
+    Each run has its own variable at position `fresh`. The step fetches nothing, so no result is copied out.
+    """
+    edit, waits = Module().body().edit(), list[Node]()
     values = [_variable(edit, shape) for shape in shapes]
     if compiled:
-        inner = Module().body().edit()
-        params = [inner.insert(Function.parameter(f"x{n}", DType.FLOAT32, n)).output() for n in range(len(values))]
-        result = build(inner, params).output()
-        for function in (*inner.new_functions, Function.build("work", inner.graph(), [(result, DType.FLOAT32)])):
-            edit.define(function)
-        waits: list[Node] = []
-        for _ in range(calls):
-            waits = [
-                edit.add(
-                    "StatefulPartitionedCall", *values, controls=waits, f="work", Tout=["float32"], _XlaMustCompile=True
-                )
-            ]
-    else:
-        waits = [build(edit, values)]
+        _define(edit, "work", [DType.FLOAT32] * len(values), lambda e, v: [build(e, v).output()])
+    for _ in range(count):
+        if waits and fresh is not None:
+            values[fresh] = _variable(edit, shapes[fresh])
+        if compiled:
+            node = edit.add("StatefulPartitionedCall", *values, f="work", Tout=["float32"], _XlaMustCompile=True)
+        else:
+            node = build(edit, values)
+        waits = [edit.update(node, controls=waits)]
     done = edit.add("NoOp", controls=waits)
     return ir.with_step(edit.finish(), fetches=[done.name])
 
 
-def _function(name: str, dtypes: Sequence[DType], build: Callable[[Editor, list[Value]], list[Value]]) -> Function:
+def _define(
+    outer: Editor, name: str, dtypes: Sequence[DType], build: Callable[[Editor, list[Value]], list[Value]]
+) -> None:
     edit = Module().body().edit()
-    results = build(
-        edit, [edit.insert(Function.parameter(f"x{n}", dtype, n)).output() for n, dtype in enumerate(dtypes)]
-    )
-    return Function.build(name, edit.graph(), [(value, edit.dtype(value) or DType.FLOAT32) for value in results])
+    params = [edit.insert(Function.parameter(f"x{n}", dtype, n)).output() for n, dtype in enumerate(dtypes)]
+    results = [(value, edit.dtype(value) or DType.FLOAT32) for value in build(edit, params)]
+    for function in (*edit.new_functions, Function.build(name, edit.graph(), results)):
+        outer.define(function)
 
 
 def _variable(edit: Editor, shape: tuple[int, ...]) -> Value:

@@ -28,13 +28,15 @@ class OpEstimator:
         return OpTime(*profile.rate(work.families, True).time(_ops(op, work, profile), work.nbytes, profile.cores))
 
     def fused(self, op: Op, work: Work, profile: Profile) -> OpTime:
-        """Inside another compiled op's loop: there is only the arithmetic."""
+        """Inside another compiled op's loop: there is only the arithmetic, and any reading out of order."""
         rate = profile.rate(("fused",) if work.family in _PLAIN_ARITHMETIC else work.families, True)
-        seconds, cores = rate.time(_ops(op, work, profile), 0, profile.cores)
+        reads = work.nbytes / 2 if work.family in _OUT_OF_ORDER else 0
+        seconds, cores = rate.time(_ops(op, work, profile), reads, profile.cores)
         return OpTime(seconds - rate.fixed_seconds, cores)
 
 
-_PLAIN_ARITHMETIC = frozenset({"elementwise", "broadcast", "bias", "batch_norm", "slice", "copy"})
+_PLAIN_ARITHMETIC = frozenset({"elementwise", "broadcast", "bias", "slice", "copy"})
+_OUT_OF_ORDER = frozenset({"transpose", "gather"})
 
 
 def _ops(op: Op, work: Work, profile: Profile) -> float:

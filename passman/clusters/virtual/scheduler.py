@@ -33,7 +33,8 @@ class Schedule(NamedTuple):
 @kernel
 def schedule(tasks: Tasks, capacity: Ids, time_weight: float, queue_weight: float) -> Schedule:
     count = len(tasks.seconds)
-    result = Schedule(np.zeros(count), np.full(count, NOBODY, np.int32), _never(count), _never(count))
+    start, cause = np.zeros(count), np.full(count, NOBODY, np.int32)
+    began, ended = np.full(count, -1, np.int32), np.full(count, -1, np.int32)
     waiting = np.zeros(count, np.int32)
     for task in tasks.next_task:
         waiting[task] += 1
@@ -56,13 +57,13 @@ def schedule(tasks: Tasks, capacity: Ids, time_weight: float, queue_weight: floa
                     starting.append(heapq.heappop(queue)[2])
                     free[resource] -= tasks.lanes[starting[-1]]
         for task in starting:
-            result.start[task], result.cause[task], result.began[task] = now, last, events
+            start[task], cause[task], began[task] = now, last, events
             events += 1
             heapq.heappush(running, (now + tasks.seconds[task], task))
         if not running:
-            return result
+            return Schedule(start, cause, began, ended)
         now, last = heapq.heappop(running)
-        result.ended[last] = events
+        ended[last] = events
         events += 1
         free[tasks.resource[last]] += tasks.lanes[last]
         ready.clear()
@@ -70,8 +71,3 @@ def schedule(tasks: Tasks, capacity: Ids, time_weight: float, queue_weight: floa
             waiting[task] -= 1
             if waiting[task] == 0:
                 ready.append(np.int64(task))  # type: ignore[arg-type]
-
-
-@kernel
-def _never(count: int) -> Ids:
-    return np.full(count, -1, np.int32)

@@ -254,6 +254,9 @@ class Run:
             return [(name, 1) for name in calls.callees(self.body.module, node)[:1]]
         branches = node.attrs.get("branches") or (node.attrs["else_branch"], node.attrs["then_branch"])
         chooser = self.facts.constant(node.inputs[0])
+        if chooser is None and "_likely_branch" in node.attrs:
+            self.simulator.assume("a branch that is marked as likely is always taken", node)
+            chooser = np.array(node.attrs["_likely_branch"])
         if chooser is None or chooser.shape != ():
             self.simulator.assume("each side of a branch whose predicate is unknown is equally likely", node)
             return [(branch.name, 1 / len(branches)) for branch in branches]

@@ -52,6 +52,7 @@ FAMILIES = {
     "pool_gradient": Family("pool"),
     "matmul": Family(),
     "matmul_thin": Family("matmul"),
+    "matmul_tall": Family("matmul"),
     "batch_matmul": Family("matmul"),
     "conv": Family("matmul"),
     "conv_pointwise": Family("conv"),
@@ -120,6 +121,7 @@ def work_of(op: Op) -> Work:
     return rule(op) if rule else Work("unknown", op.out_size, op.traffic)
 
 
+_FEW = 64
 Rule = Callable[[Op], Work]
 _RULES: dict[str, Rule] = {}
 
@@ -156,7 +158,7 @@ CONTROL = """Switch RefSwitch Merge RefMerge Enter RefEnter Exit RefExit NextIte
     OptionalFromValue OptionalGetValue TensorListGetItem TensorListSetItem TensorListPushBack TensorListPopBack
     TensorArrayReadV3 TensorArrayWriteV3 StackPushV2 StackPopV2 AssignVariableOp"""
 _rule(VIEWS)(lambda op: Work("view"))
-_rule(CONTROL)(lambda op: Work("control"))
+_rule(f"{CONTROL} XlaOptimizationBarrier")(lambda op: Work("control"))
 _rule("""Shape ShapeN Size Rank NoOp Const Placeholder PlaceholderV2 _Arg _Retval VarHandleOp Variable VariableV2 Assert
     VarIsInitializedOp VariableShape BroadcastArgs BroadcastGradientArgs ConcatOffset ControlTrigger OptionalNone
     OptionalHasValue FakeParam EmptyTensorList TensorListReserve TensorListLength TensorListElementShape TensorArrayV3
@@ -286,7 +288,8 @@ def _einsum(op: Op) -> Work:
 
 
 def _product(count: int, rows: int, depth: int, columns: int, traffic: int) -> Work:
-    family = "batch_matmul" if count > 1 else "matmul_thin" if rows < 32 else "matmul"
+    is_thin, is_tall = rows <= _FEW < columns, columns <= _FEW < rows  # which operand is the large one matters to XLA
+    family = "batch_matmul" if count > 1 else "matmul_thin" if is_thin else "matmul_tall" if is_tall else "matmul"
     return Work(family, 2 * count * rows * depth * columns, traffic)
 
 

@@ -1,0 +1,76 @@
+"""A convolution's window as strided slices of its input, one for each tap."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import attrs
+
+from passman.alternatives import Site
+from passman.ir import DType, Value
+
+
+@attrs.frozen
+class Axis:
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    after: int
+
+    @property
+    def outputs(self) -> int:
+        return (self.before + self.size + self.after - (self.taps - 1) * self.dilation - 1) // self.stride + 1
+
+    def span(self, tap: int) -> range:
+        """The positions in the padded input that one tap reads."""
+        first = tap * self.dilation
+        return range(first, first + (self.outputs - 1) * self.stride + 1, self.stride)
+
+
+@attrs.frozen
+class Window:
+    """The geometry of a float32, channels-last, 2-D convolution whose sizes are known, the batch aside."""
+
+    rows: Axis
+    columns: Axis
+    channels: int
+    filters: int  # the last dimension of the weights
+
+    @staticmethod
+    def of(site: Site) -> Window | None:
+        given, (image, weights) = site.node.attrs, map(site.type, site.node.inputs)
+        dims, kernel = image.shape.dims, weights.shape.static
+        if image.dtype is not DType.FLOAT32 or given["data_format"] != "NHWC" or not (dims and kernel):
+            return None
+        if len(dims) != 4 or len(kernel) != 4 or dims[3] != kernel[2] or not all(kernel):
+            return None
+        axes = []
+        for axis, size in enumerate(dims[1:3], 1):
+            taps, stride, dilation = kernel[axis - 1], given["strides"][axis], given["dilations"][axis]
+            if not size:
+                return None
+            total = max((-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
+            padding = {"SAME": (total // 2, total - total // 2), "VALID": (0, 0)}.get(given["padding"])
+            before, after = padding or given["explicit_paddings"][2 * axis : 2 * axis + 2]
+            axes.append(Axis(size, taps, stride, dilation, before, after))
+        return Window(axes[0], axes[1], kernel[2], kernel[3]) if all(axis.outputs > 0 for axis in axes) else None
+
+    @property
+    def taps(self) -> int:
+        return self.rows.taps * self.columns.taps
+
+    def padded(self, site: Site) -> Value:
+        amounts = [[0, 0], *([axis.before, axis.after] for axis in (self.rows, self.columns)), [0, 0]]
+        image = site.node.inputs[0]
+        return site.add("Pad", image, site.constant(amounts)) if any(map(any, amounts)) else image
+
+    def slices(self, site: Site, padded: Value) -> Iterator[tuple[int, int, Value]]:
+        """Each tap's position in the kernel, and what it reads. The masks leave the batch and the channels whole."""
+        strides = site.constant([1, self.rows.stride, self.columns.stride, 1])
+        for row, column in itertools.product(range(self.rows.taps), range(self.columns.taps)):
+            down, across = self.rows.span(row), self.columns.span(column)
+            begin, end = site.constant([0, down.start, across.start, 0]), site.constant([0, down.stop, across.stop, 0])
+            yield row, column, site.add("StridedSlice", padded, begin, end, strides, begin_mask=0b1001, end_mask=0b1001)
