@@ -2,6 +2,7 @@
 
 from passman.placement.inspection import CallGroups, PossibleDevices, inspect_call
 from passman.placement.placer import PLACED, Placement, place
+from passman.placement.relaxing import relax_pins
 from passman.placement.steps import Conflict, PlacementError, Step
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "Step",
     "inspect_call",
     "place",
+    "relax_pins",
 ]

@@ -13,7 +13,7 @@ from passman.placement import conflicts
 from passman.placement.chains import Chains
 from passman.placement.groups import Demand, Groups
 from passman.placement.layout import Layout, lay_out
-from passman.placement.limits import Target, candidates
+from passman.placement.limits import Target, candidates, target_of
 from passman.placement.steps import Conflict, Fact, PlacementError, Step
 from passman.placement.traits import Tie, inspected_callee
 
@@ -63,7 +63,7 @@ def inspect_call(body: ir.Body, node: str, devices: tuple[ir.DeviceName, ...], *
     callee = calls.callee(body.module, body.graph[node])
     if callee is None:
         raise ir.ModelError("it is not a function call", node=node, function=body.name)
-    target = Target(devices, soft)
+    target = target_of(tuple(devices), soft)
     report = _report(body.module, callee, target)
     if report.conflicts:
         raise PlacementError(report.conflicts)

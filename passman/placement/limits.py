@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import attrs
 
-from passman.ir import DeviceName
+from passman.ir import DeviceName, UsageError
 from passman.ir.graph import NO_DEVICE
 
 # Device types with their kernels' priorities, best first.
@@ -44,6 +44,15 @@ class Target:
     def matching(self, name: DeviceName, types: Types) -> list[DeviceName]:
         kinds = dict(types)
         return [device for device in self.devices if device.type in kinds and device.specialises(name)]
+
+
+@functools.lru_cache(maxsize=64)
+def target_of(devices: tuple[DeviceName, ...], soft: bool) -> Target:
+    if not devices:
+        raise UsageError("there are no devices to place the model on")
+    if partial := [device for device in devices if not device.is_full]:
+        raise UsageError(f"a cluster's device needs a job, replica, task, type and id, unlike {str(partial[0])!r}")
+    return Target(tuple(dict.fromkeys(attrs.evolve(device) for device in devices)), soft)  # evolving drops a spelling
 
 
 def ranked(types: Iterable[tuple[str, int]]) -> Types:
@@ -102,7 +111,6 @@ def candidates(limits: Limits, target: Target, default: DeviceName | None = None
     return tuple(sorted(found, key=lambda device: (device != preferred, rank[str(device.type)], str(device))))
 
 
-@_memoised
 def attainable(name: DeviceName, types: Types, target: Target) -> DeviceName:
     """`name` less the fields that no device of these types can meet. The weightier fields are kept first."""
     if target.matching(name, types):

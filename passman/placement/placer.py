@@ -12,7 +12,7 @@ from passman.base import Property
 from passman.ir import index
 from passman.placement.assignment import Site, solve, unanimous
 from passman.placement.explaining import Explainer
-from passman.placement.limits import Target
+from passman.placement.limits import Target, target_of
 from passman.placement.sites import MAX_SITES, call_sites
 from passman.placement.steps import Conflict, PlacementError, Step
 
@@ -50,12 +50,19 @@ class Placement:
         return moved
 
     @functools.cached_property
+    def untied(self) -> tuple[tuple[str, str], ...]:
+        """The pairs of nodes whose `_class` tie soft placement gave up."""
+        if self._is_trivial(self._sites[0]):
+            return ()
+        groups = solve(self.body, self._target, self._sites[0]).groups
+        return tuple((groups.layout.name(link.user), groups.layout.name(link.source)) for link, _ in groups.ignored)
+
+    @functools.cached_property
     def varies(self) -> index.Mask:
         """The nodes of a function whose device depends on which caller runs it."""
         varies = np.full(len(self.body.graph), len(self._sites) > MAX_SITES)
-        first = _devices(self.body, self._target, self._sites[0])
         for site in self._sites[1:]:
-            varies |= _devices(self.body, self._target, site) != first
+            varies |= _devices(self.body, self._target, site) != _devices(self.body, self._target, self._sites[0])
         return varies
 
     @functools.cached_property
@@ -74,19 +81,10 @@ def place(body: ir.Body, devices: tuple[ir.DeviceName, ...], *, soft: bool = Tru
 
     With `lenient`, give the nearest answer instead and keep the conflicts on the result.
     """
-    placement = _place(body, _target(tuple(devices), soft))
+    placement = _place(body, target_of(tuple(devices), soft))
     if not lenient and placement.conflicts:
         raise PlacementError(placement.conflicts)
     return placement
-
-
-@functools.lru_cache(maxsize=64)
-def _target(devices: tuple[ir.DeviceName, ...], soft: bool) -> Target:
-    if not devices:
-        raise ir.UsageError("there are no devices to place the model on")
-    if partial := [device for device in devices if not device.is_full]:
-        raise ir.UsageError(f"a cluster's device needs a job, replica, task, type and id, unlike {str(partial[0])!r}")
-    return Target(tuple(dict.fromkeys(attrs.evolve(device) for device in devices)), soft)  # evolving drops a spelling
 
 
 @ir.analysis

@@ -1,0 +1,211 @@
+"""The `place` pass: write TensorFlow's placement into a model, or repair only the pins that cannot be met."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
+
+import attrs
+import numpy as np
+
+from passman import Context, Pass, Reason, Remark, ir, option
+from passman.ir import calls, index
+from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
+from passman.passes.implementations import implementations, interfaces, with_alternatives
+from passman.passes.xla.marks import MUST_COMPILE
+from passman.placement import PLACED, Placement, PlacementError, place, relax_pins
+
+Devices = tuple[ir.DeviceName, ...]
+
+PLACED_ON = Reason("placed", "runs on {device}: {why}")
+MOVED = Reason("moved", "runs on {device}, not on {pin}: {why}", "change the pin, or use a cluster that can meet it")
+RELAXED = Reason("pin-relaxed", "its pin {pin} became {kept}, because this cluster cannot meet it: {why}")
+UNPLACEABLE = Reason("unplaceable", "TensorFlow cannot place it: {cause}", "{fix}")
+COMPILED = Reason("body-compiled", "gets no devices: XLA compiles it as a whole, on the device of its call")
+NOT_RUN = Reason("body-not-run", "is left alone: it serves an implementation for a device that this cluster lacks")
+SHARED = Reason("body-shared", "gets no devices: they depend on which caller runs it")
+MAKES_RESOURCE = Reason(
+    "body-makes-resource", "gets no devices: its callers decide where the resource it returns lives"
+)
+
+
+@attrs.frozen
+class Place(Pass):
+    """Give every node the device that TensorFlow would give it."""
+
+    soft: bool | None = option(None, "move a node whose pin cannot be met; by default, as the cluster does")
+    log: bool = option(False, "print each node's device on standard error")
+    write: Literal["all", "unmet"] = option("all", "write every device, or only loosen the pins that cannot be met")
+
+    provides = (PLACED,)
+    is_required = True
+    is_idempotent = True
+
+    def run(self, module: ir.Module, context: Context) -> ir.Module:
+        devices = context.cluster.device_names
+        soft = context.cluster.settings.soft_placement if self.soft is None else self.soft
+        idle, compiled = _idle(module, devices), _compiled(module)
+        for name in module.functions:
+            if name in idle or (name in compiled and self.write == "all"):
+                context.inside(name).remark(NOT_RUN if name in idle else COMPILED)
+        running = [name for name in (None, *module.functions) if name not in idle]
+        interpreted = [name for name in running if name not in compiled]
+
+        if self.write == "all":
+            placed, result = module, _write_all(module, interpreted, devices, soft, context)
+        else:
+            placed = result = _write_unmet(module, running, interpreted, devices, context)
+
+        def placements() -> Iterator[Placement]:
+            return (place(placed.body(name), devices, soft=soft, lenient=True) for name in interpreted)
+
+        context.remark_lazily(lambda: (remark for placement in placements() for remark in _decisions(placement)))
+        if self.log:
+            sys.stderr.writelines(line for placement in placements() for line in _log(placement))
+        return result
+
+
+def _write_all(
+    module: ir.Module, bodies: list[str | None], devices: Devices, soft: bool, context: Context
+) -> ir.Module:
+    placements = [place(module.body(name), devices, soft=soft, lenient=True) for name in bodies]
+    live = {None, *with_alternatives(module, calls.live_functions(module))}
+    if conflicts := [conflict for p in placements if p.body.name in live for conflict in p.conflicts]:
+        raise PlacementError(conflicts)
+    makers, graphs = _resource_makers(module), {}
+    for placement in placements:
+        name = placement.body.name
+        if placement.conflicts:  # nothing calls it, so TensorFlow would not mind
+            _report_conflicts([placement], context)
+        elif name in makers or placement.varies.any():
+            context.inside(name).remark(MAKES_RESOURCE if name in makers else SHARED)
+        else:
+            graphs[name] = _written(placement)
+    return module.with_graphs(graphs)
+
+
+def _write_unmet(
+    module: ir.Module, running: list[str | None], interpreted: list[str | None], devices: Devices, context: Context
+) -> ir.Module:
+    result = relax_pins(module, devices, dict.fromkeys(running))
+    _report_conflicts((place(result.body(name), devices, soft=False, lenient=True) for name in interpreted), context)
+    if result is not module:
+        context.remark_lazily(lambda: (r for name in running for r in _relaxed(module.body(name), result, devices)))
+    return result
+
+
+def _written(placement: Placement) -> ir.Graph:
+    graph, pins = placement.body.graph, index.devices(placement.body.graph)
+    values, ids = [*placement.device.values, NO_DEVICE], placement.device.ids
+    if placement.body.name is not None:  # a parameter is no node in the file, so it cannot have a device
+        ids = np.where(index.is_op(graph, {"_Arg"}), np.int32(len(values) - 1), ids)
+    number = {device.spelling: position for position, device in enumerate(values)}
+    if not np.array_equal(pins.map(lambda pin: number.get(pin.spelling, -1), np.int32), ids):
+        graph = index.relabel(graph, device=index.Column(values, ids))
+    return _without_broken_ties(graph, placement) if placement.untied else graph
+
+
+def _without_broken_ties(graph: ir.Graph, placement: Placement) -> ir.Graph:
+    """A tie that soft placement gave up would pull its nodes off their written devices in the next placer."""
+
+    def untie(node: ir.Node) -> ir.Node:
+        device = placement.device_of(node.name)
+        apart = {COLOCATION_PREFIX + n for n in node.colocated_with if n in graph and placement.device_of(n) != device}
+        if not apart:
+            return node
+        kept = tuple(entry for entry in node.attrs["_class"] if entry not in apart)
+        return attrs.evolve(node, attrs=node.attrs | {"_class": kept} if kept else node.attrs.without("_class"))
+
+    nodes = tuple(node if node.op == "_Arg" else untie(node) for node in graph)
+    return graph if nodes == graph.nodes else graph.with_same_edges(nodes=nodes)
+
+
+def _idle(module: ir.Module, devices: Devices) -> set[str]:
+    """Implementations for an absent device, such as cuDNN's, which a selector passes over; and what only they call."""
+    types, described = {"", *(device.type for device in devices)}, implementations(module)
+    passed_over = {
+        name
+        for name, ours in described.items()
+        if ours.preferred_device not in types
+        and any(other.preferred_device in types for other in interfaces(module)[ours.interface])
+    }
+    if not passed_over:
+        return set()
+    idle, graph = calls.reachable(module, passed_over), calls.call_graph(module)
+    stack = [name for name in graph if name not in idle or (name in described and name not in passed_over)]
+    idle.difference_update(stack)
+    while stack:
+        needed = idle.intersection(graph[stack.pop()]) - passed_over
+        idle -= needed
+        stack += needed
+    return idle
+
+
+def _compiled(module: ir.Module) -> set[str]:
+    roots = [name for name, function in module.functions.items() if function.attrs.get(MUST_COMPILE)]
+    compiled_calls = (node for node in _kinds(module) if node.attrs.get(MUST_COMPILE))
+    return calls.reachable(module, [*roots, *(name for node in compiled_calls for name in calls.callees(module, node))])
+
+
+def _resource_makers(module: ir.Module) -> set[str]:
+    """The called functions that return a resource which is not simply one of their parameters."""
+
+    def is_made(body: ir.Body, value: ir.Value) -> bool:
+        if body.dtype(value) is not ir.DType.RESOURCE:
+            return False
+        while (node := body.graph[value]).op in ("Identity", "IdentityN"):
+            value = node.inputs[value.port]
+        return node.op != "_Arg"
+
+    called = {callee.name for node in _kinds(module) if (callee := calls.callee(module, node))}
+    functions = (module.functions[name] for name in called if name in module.functions)
+    return {f.name for f in functions if any(is_made(module.body(f.name), value) for value in f.results)}
+
+
+def _kinds(module: ir.Module) -> Iterator[ir.Node]:
+    return (
+        (node for body in module.bodies() for node in index.kinds(body.graph).values) if module.functions else iter(())
+    )
+
+
+class _Words:
+    """Text that is made only when someone reads it."""
+
+    def __init__(self, make: Callable[[], Iterable[object]]) -> None:
+        self._make = make
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self._make()))
+
+
+def _decisions(placement: Placement) -> Iterator[Remark]:
+    body, devices = placement.body, [str(device) for device in placement.device.values]
+    for node, device, moved in zip(body, placement.device.ids.tolist(), placement.moved.tolist(), strict=True):
+        details = {"device": devices[device], "why": _Words(functools.partial(placement.explain, node.name))}
+        if moved:
+            details["pin"] = node.device.spelling
+        yield Remark(MOVED if moved else PLACED_ON, node.name, body.name, details)
+
+
+def _relaxed(before: ir.Body, result: ir.Module, devices: Devices) -> Iterator[Remark]:
+    after = result.body(before.name).graph
+    if after is not before.graph:
+        placement = place(before, devices, lenient=True)
+        for node in before:
+            if (kept := after[node.name].device) != node.device:
+                why = _Words(functools.partial(placement.explain, node.name))
+                details = {"pin": node.device.spelling, "kept": str(kept) or "no pin", "why": why}
+                yield Remark(RELAXED, node.name, before.name, details)
+
+
+def _report_conflicts(placements: Iterable[Placement], context: Context) -> None:
+    for conflict in dict.fromkeys(conflict for placement in placements for conflict in placement.conflicts):
+        context.inside(conflict.function).remark(UNPLACEABLE, conflict.node, cause=conflict.cause, fix=conflict.fix)
+
+
+def _log(placement: Placement) -> Iterator[str]:
+    where = "" if placement.body.name is None else f" in {placement.body.name!r}"
+    for node in placement.body:
+        yield f"{node.name!r}{where} ({repr(node.op)[1:-1]}): {placement.device_of(node.name)}\n"
