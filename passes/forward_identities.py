@@ -1,0 +1,91 @@
+"""Bypass the nodes and control edges that only pass things on."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from passman import BodyPass, Context, Reason
+from passman.ir import Body, DType, Editor, Graph, Node, index
+from passman.passes import hazards
+
+FORWARDED = Reason("forwarded", "this {op} was bypassed")
+UNORDERED = Reason("control-edges-dropped", "it no longer waits for {count} nodes: that ordered nothing")
+KEPT = Reason("not-forwarded", "this {op} stays: {why}")
+
+_FORWARDERS = frozenset({"Identity", "IdentityN", "NoOp"})
+_NO_WORK = _FORWARDERS | {"Const", "Placeholder", "PlaceholderV2", "_Arg", "VarHandleOp"}
+_WIDEST_JOIN = 16  # bounds the copying of edges along a chain of NoOps
+
+
+@attrs.frozen
+class ForwardIdentities(BodyPass):
+    """Bypass Identity, IdentityN and NoOp nodes, and drop the control edges that order nothing."""
+
+    def edit(self, edit: Editor, context: Context) -> None:
+        graph, edges = edit.body.graph, index.edges(edit.body.graph)
+        chosen = index.is_op(graph, _FORWARDERS)
+        chosen[edges.target[edges.slot == index.CONTROL]] = True
+        if not chosen.any():
+            return
+        # Waiting for a node orders nothing if neither it nor anything before it does any work.
+        idle = set(hazards.names(graph, ~hazards.downstream(graph, ~index.is_op(graph, _NO_WORK))))
+        stand_ins: dict[str, tuple[str, ...]] = {}  # whom to wait for in place of a bypassed node
+
+        for node in hazards.in_order(graph, chosen):
+            inputs = tuple(map(edit.resolve, node.inputs))
+            awaited = dict.fromkeys(name for old in node.controls for name in stand_ins.get(old, (old,)))
+            implied = _implied(graph, node, [value.node for value in inputs])
+            controls = tuple(name for name in awaited if name not in idle and name not in implied)
+            if len(controls) < len(awaited):
+                context.remark(UNORDERED, node, count=len(awaited) - len(controls))
+            node = edit.update(node, inputs=inputs, controls=controls)
+            if node.op not in _FORWARDERS or node.name in graph.roots or node.name in graph.feeds:
+                continue
+            if why := _purpose(edit.body, node):
+                context.remark(KEPT, node, op=node.op, why=why)
+                continue
+            for port, value in enumerate(inputs):
+                edit.redirect(node.output(port), value)
+            edit.remove(node)
+            stand_ins[node.name] = (*(value.node for value in inputs), *controls)
+            context.remark(FORWARDED, node, op=node.op)
+
+
+def _implied(graph: Graph, node: Node, producers: list[str]) -> set[str]:
+    """The producers that a node waits for anyway. A Merge waits for just one, and nobody waits for one that is fed."""
+    return set() if node.op in ("Merge", "RefMerge") else set(producers) - graph.feeds
+
+
+def _purpose(body: Body, node: Node) -> str | None:
+    """What a forwarding node is there for, if anything."""
+    graph = body.graph
+    sources = [graph[value] for value in node.inputs]
+    if found := hazards.directives(node, besides=["_class"]):
+        return f"it carries {found[0]}"
+    if node.name in hazards.anchors(graph) or set(node.colocated_with) - {node.name, *(s.name for s in sources)}:
+        return "it takes part in colocation"
+    if node.device and any(other.device != node.device for other in (*sources, *map(graph.__getitem__, node.controls))):
+        return "it is on a device of its own"
+    if node.op == "NoOp":
+        is_join = len(node.controls) > (_WIDEST_JOIN if _awaiting(graph, node) <= 1 else 1)
+        return "it saves control edges" if is_join else None
+    if node.controls:
+        return "it makes its readers wait"
+    if any(source.op in hazards.CONTROL_FLOW for source in sources):
+        return "it marks a branch or a loop"
+    if any(hazards.may_be_reference(body, source) for source in sources):
+        return "its input may be a reference variable, which it reads"
+    if any(s.name in graph.feeds and (s.inputs or s.controls) for s in sources) and _awaiting(graph, node):
+        return "to wait for its input would run a node that is fed"
+    if node.op == "IdentityN" and DType.RESOURCE in map(body.dtype, node.inputs):
+        return "it keeps a resource's device apart from its readers'"
+    if len(sources) > 1 and (hazards.sequenced(body)[graph.ids[node.name]] or _awaiting(graph, node)):
+        return "it makes each output wait for all its inputs"
+    return None
+
+
+def _awaiting(graph: Graph, node: Node) -> int:
+    """How many control edges leave a node."""
+    edges, n = index.edges(graph), graph.ids[node.name]
+    return int(np.sum(edges.port[edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]] == index.CONTROL))

@@ -1,0 +1,82 @@
+"""What a rewrite must not disturb, beyond the values that flow along edges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from passman.ir import Body, Graph, Node, analysis, calls, index
+
+CONTROL_FLOW = frozenset(
+    prefix + op for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration") for prefix in ("", "Ref")
+) | {"_SwitchN", "LoopCond"}
+CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
+# Attributes that describe a node without asking anything of whoever runs it.
+NOTES = (
+    "_output_shapes",
+    "_user_specified_name",
+    "_has_manual_control_dependencies",
+    "_acd_function_control_output",
+    "_read_only_resource_inputs",
+    "_collective_manager_ids",
+)
+# TensorFlow marks these stateful, but they give the same value whenever they run.
+_HANDLES = frozenset({"_Arg", "VarHandleOp"})
+
+
+def names(graph: Graph, chosen: index.Mask) -> list[str]:
+    return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
+
+
+def in_order(graph: Graph, chosen: index.Mask) -> list[Node]:
+    """The chosen nodes, each after its inputs."""
+    order = index.order(graph) if chosen.any() else np.empty(0, np.int32)
+    return [graph.nodes[n] for n in order[chosen[order]].tolist()]
+
+
+def downstream(graph: Graph, chosen: index.Mask) -> index.Mask:
+    """The chosen nodes, and all that need them."""
+    return index.descendants(graph, names(graph, chosen)) if chosen.any() else chosen
+
+
+@analysis
+def effects(body: Body) -> index.Mask:
+    """The nodes for which it matters whether and when they run."""
+    return index.kinds(body.graph).map(lambda node: node.op not in _HANDLES and calls.has_effects(body.module, node))
+
+
+@analysis
+def conditional(graph: Graph) -> index.Mask:
+    """The nodes that may be dead, or inside the frame of a Switch/Merge loop."""
+    return downstream(graph, index.is_op(graph, CONTROL_FLOW))
+
+
+@analysis
+def sequenced(body: Body) -> index.Mask:
+    """The nodes that are worth waiting for: they are conditional, or have or follow an effect."""
+    return conditional(body.graph) | downstream(body.graph, effects(body))
+
+
+@analysis
+def anchors(graph: Graph) -> frozenset[str]:
+    """The nodes that another node's `_class` names."""
+    tied = index.forms(graph).map(lambda node: "_class" in node.attrs)
+    nodes = (graph.nodes[n] for n in np.flatnonzero(tied).tolist())
+    return frozenset(name for node in nodes for name in node.colocated_with if name != node.name)
+
+
+def directives(node: Node, besides: Iterable[str] = ()) -> list[str]:
+    """The attributes that ask for special treatment, such as a custom gradient, a kernel label or colocation."""
+    return [name for name in node.attrs if name.startswith("_") and name not in NOTES and name not in besides]
+
+
+def is_generic(body: Body) -> bool:
+    """Whether this is a function whose dtypes or other attributes come from its caller."""
+    return body.function is not None and bool(body.function.definition.attrs)
+
+
+def may_be_reference(body: Body, node: Node) -> bool:
+    """Whether a node's output may be a reference variable, whose value depends on when it is read."""
+    ports = body.ports(node)
+    return ports is None or any(port.is_ref for port in ports.outputs)
