@@ -64,11 +64,13 @@ def find(name: str, what: str, *groups: str) -> Plugin:
 
 
 def load_cluster(text: str) -> Cluster:
-    """A cluster from a TOML file, or from a name with options, as in `local{threads=2}`."""
+    """A cluster from a TOML file, a `grpc://` target, or a name with options, as in `local{threads=2}`."""
     from passman.pipelines.syntax import parse  # pipelines are built on this module
 
     if text.endswith(".toml"):
         name, given = "virtual", {"file": text}
+    elif text.startswith("grpc://"):
+        name, given = "remote", {"target": text}
     else:
         spec = parse(text)
         name, given = spec.name, dict(spec.options)
