@@ -1,0 +1,143 @@
+"""Fold per-channel scales and shifts into the weights before them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from passman import Context, Reason
+from passman.evaluation import Array
+from passman.ir import Body, DType, Editor, Node, index
+from passman.passes import hazards
+from passman.passes.folding import Constant, FoldingPass, constant, sole_reader
+
+FOLDED = Reason("folded-into-weights", "this {op} was folded into the weights and bias of {layer}")
+DECLINED = Reason("not-folded", "this {op} was not folded into {layer}: {why}")
+
+_LAYERS = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul"})
+_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+_ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv"})
+
+
+class _Step(NamedTuple):
+    """A node that computes `x * scale + shift`, channel by channel."""
+
+    node: Node
+    scale: Array | float
+    shift: Array | float
+    controls: tuple[str, ...]
+
+
+@attrs.frozen
+class FoldBatchNorm(FoldingPass):
+    """Fold inference batch norm, and arithmetic with per-channel constants, into convolutions and MatMuls."""
+
+    def edit(self, edit: Editor, context: Context) -> None:
+        body = edit.body
+        for layer in hazards.in_order(body.graph, index.is_op(body.graph, _LAYERS)):
+            is_plain = layer.attrs["T"] in (DType.FLOAT32, DType.FLOAT64) and not hazards.directives(layer)
+            weights = constant(body, layer.inputs[1]) if is_plain else None
+            if weights is None or weights.array.ndim != (2 if layer.op == "MatMul" else 4):
+                continue
+            steps = _steps_after(body, layer, int(np.prod(_channel_shape(layer, weights.array))))
+            if [step.node.op for step in steps] in ([], ["BiasAdd"]):
+                continue
+            why = _fold(edit, layer, weights, steps)
+            for step in steps:
+                context.remark(DECLINED if why else FOLDED, step.node, op=step.node.op, layer=layer.name, why=why)
+
+
+def _fold(edit: Editor, layer: Node, weights: Constant, steps: list[_Step]) -> str | None:
+    """Leave the layer and one BiasAdd, a pair that TensorFlow fuses with an activation. Or say why not."""
+    shape, dtype = _channel_shape(layer, weights.array), weights.array.dtype
+    scale, shift = np.ones(shape).ravel(), np.zeros(shape).ravel()
+    with np.errstate(all="ignore"):
+        for step in steps:
+            scale, shift = scale * step.scale, shift * step.scale + step.shift
+        is_scaled = (scale != 1).any()
+        if is_scaled and weights.is_shared:
+            return "a scaled copy of the weights would grow the model"
+        scaled = (weights.array * scale.reshape(shape)).astype(dtype) if is_scaled else None
+        bias = shift.astype(dtype)
+    if not np.isfinite(bias).all() or (scaled is not None and not np.isfinite(scaled).all()):
+        return "the result would not be finite"
+
+    last, controls = steps[-1].node, dict.fromkeys([*weights.controls, *(c for step in steps for c in step.controls)])
+    if scaled is not None:
+        new = edit.constant(scaled, name=f"{layer.name}/weights", controls=weights.controls, device=layer.device)
+        edit.update(layer, inputs=(layer.inputs[0], new))
+    offset = edit.constant(bias, name=f"{layer.name}/bias", controls=controls, device=layer.device)
+    values = {"T": layer.attrs["T"], "data_format": _layout(layer)}
+    edit.update(last, op="BiasAdd", inputs=(layer, offset), controls=(), attrs=values)
+    for step in steps[:-1]:
+        edit.remove(step.node)
+    return None
+
+
+def _steps_after(body: Body, layer: Node, channels: int) -> list[_Step]:
+    """The longest chain of steps after a layer whose intermediate values nobody else sees."""
+    graph, steps, node = body.graph, list[_Step](), layer
+    while (reader := sole_reader(graph, node)) and (step := _step(body, layer, channels, reader, node)):
+        if reader.device != layer.device or reader.name in graph.feeds or hazards.directives(reader):
+            break
+        steps.append(step)
+        node = reader
+        if node.name in hazards.anchors(graph):
+            break
+    return steps
+
+
+def _step(body: Body, layer: Node, channels: int, node: Node, source: Node) -> _Step | None:
+    if node.op not in _ARITHMETIC and (node.op not in {*_BATCH_NORMS, "BiasAdd"} or _layout(node) != _layout(layer)):
+        return None
+    if node.op in _BATCH_NORMS and (node.attrs["is_training"] or layer.op == "MatMul" or _gives_statistics(body, node)):
+        return None
+    operands = [found for value in node.inputs if value != source.output() and (found := constant(body, value))]
+    is_first = node.inputs[0] == source.output()
+    if len(operands) != len(node.inputs) - 1 or not (is_first or node.op in _ARITHMETIC - {"RealDiv"}):
+        return None
+    shapes = {operand.array.shape for operand in operands}
+    if not (_is_per_channel(layer, channels, *shapes) if node.op in _ARITHMETIC else shapes == {(channels,)}):
+        return None
+    controls = (*node.controls, *(name for operand in operands for name in operand.controls))
+    c, *others = (operand.array.astype(np.float64).ravel() for operand in operands)
+
+    with np.errstate(all="ignore"):
+        if node.op in _BATCH_NORMS:
+            offset, mean, variance = others
+            scale = c / np.sqrt(variance + node.attrs["epsilon"])
+            return _Step(node, scale, offset - mean * scale, controls)
+        if node.op in ("Mul", "RealDiv"):
+            return _Step(node, c if node.op == "Mul" else 1 / c, 0.0, controls)
+    if node.op == "Sub":
+        return _Step(node, 1.0, -c, controls) if is_first else _Step(node, -1.0, c, controls)
+    return _Step(node, 1.0, c, controls)
+
+
+def _gives_statistics(body: Body, norm: Node) -> bool:
+    """Whether anyone may read a batch norm's outputs after the first."""
+    graph = body.graph
+    named = (value for signature in graph.signatures.values() for value in signature.outputs.values())
+    if norm.name in graph.exported or (norm.name in graph.roots and any(v.node == norm.name and v.port for v in named)):
+        return True
+    return any(index.users(graph, norm.output(port)) for port in range(1, 6))
+
+
+def _is_per_channel(layer: Node, channels: int, shape: tuple[int, ...]) -> bool:
+    """Whether a constant of this shape varies along the channels only, and leaves the result's shape alone."""
+    widest = (1, channels) if layer.op == "MatMul" else tuple(channels if axis == "C" else 1 for axis in _layout(layer))
+    pairs = zip(reversed(shape), reversed(widest), strict=False)
+    return len(shape) <= len(widest) and all(size in (1, most) for size, most in pairs)
+
+
+def _channel_shape(layer: Node, weights: Array) -> tuple[int, ...]:
+    """The shape in which one number for each output channel lines up with the weights."""
+    if layer.op == "DepthwiseConv2dNative":
+        return weights.shape[2:]
+    return (weights.shape[0], 1) if layer.attrs.get("transpose_b") else weights.shape[-1:]
+
+
+def _layout(node: Node) -> str:
+    return str(node.attrs.get("data_format", "NHWC"))

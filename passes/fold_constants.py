@@ -1,0 +1,87 @@
+"""Compute now what every run would compute alike."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import attrs
+
+from passman import Context, Reason, option
+from passman.evaluation import Array, evaluate, supported_ops
+from passman.ir import Body, Editor, Node, Tensor, calls, index
+from passman.passes import hazards
+from passman.passes.folding import FoldingPass, is_huge_and_compact, sole_reader, tensor_of
+
+if TYPE_CHECKING:
+    from passman.ir.inference import Inference
+
+FOLDED = Reason("folded", "this {op} became a constant")
+TOO_LARGE = Reason("fold-limit", "this {op} stays: its value would add {growth} bytes", "raise max_growth")
+
+_NEVER = hazards.CONTROL_FLOW | {"Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg"}
+
+
+@attrs.frozen
+class FoldConstants(FoldingPass):
+    """Replace by a constant each node whose value follows from constants and static shapes."""
+
+    max_growth: int = option(1024, "the most bytes by which folding one node may grow the model")
+
+    def edit(self, edit: Editor, context: Context) -> None:
+        from passman.ir.inference import infer  # it imports Numba
+
+        body = edit.body
+        if hazards.is_generic(body):
+            return
+        inference = infer(body)
+        for node in hazards.in_order(body.graph, index.forms(body.graph).map(lambda form: _may_fold(body, form))):
+            values = self._values(edit, inference, node, context) if node.name not in body.graph.feeds else None
+            if values and (controls := _controls(edit, node)) is not None:
+                _replace(edit, node, values, controls)
+                context.remark(FOLDED, node, op=node.op)
+
+    def _values(self, edit: Editor, inference: Inference, node: Node, context: Context) -> list[Array] | None:
+        graph, facts = edit.body.graph, inference.outputs(node)
+        tensors = [None if v.node in graph.feeds else tensor_of(edit.node(edit.resolve(v))) for v in node.inputs]
+        inputs = [tensor for tensor in tensors if tensor is not None]
+        is_inferred = all(fact.value is not None and fact.value.dtype.numpy is not None for fact in facts)
+        is_computable = len(inputs) == len(tensors) and node.op in supported_ops()
+        if not (is_inferred or is_computable) or any(fact.type.nbytes is None for fact in facts):
+            return None
+        freed = [t for t, v in zip(tensors, node.inputs, strict=True) if t and sole_reader(graph, graph[v])]
+        growth = sum(fact.type.nbytes or 0 for fact in facts) - sum(len(tensor.data) for tensor in freed)
+        if growth > self.max_growth:
+            context.remark(TOO_LARGE, node, op=node.op, growth=growth)
+            return None
+        if is_inferred:
+            return [fact.array for fact in facts]
+        return None if any(map(is_huge_and_compact, inputs)) else evaluate(node, [tensor.numpy() for tensor in inputs])
+
+
+def _may_fold(body: Body, node: Node) -> bool:
+    if node.op in _NEVER or hazards.directives(node, besides=["_class"]):
+        return False
+    return not calls.has_effects(body.module, node) and not calls.callees(body.module, node)
+
+
+def _controls(edit: Editor, node: Node) -> tuple[str, ...] | None:
+    """What a constant must wait for to run when, and only when, the node would. None if no edge can say that."""
+    graph, awaited = edit.body.graph, list(node.controls)
+    for value in node.inputs:
+        if hazards.sequenced(edit.body)[graph.ids[value.node]]:
+            source = edit.node(edit.resolve(value))
+            if source.op in ("Switch", "RefSwitch", "_SwitchN") or source.name in graph.feeds:
+                return None
+            awaited += source.controls if source.op == "Const" and len(source.controls) <= 1 else [source.name]
+    return tuple(dict.fromkeys(awaited))
+
+
+def _replace(edit: Editor, node: Node, values: list[Array], controls: tuple[str, ...]) -> None:
+    tensors, ties = list(map(Tensor.of, values)), {key: node.attrs[key] for key in ["_class"] if key in node.attrs}
+    if len(tensors) == 1:
+        constant = {"value": tensors[0], "dtype": tensors[0].dtype, **ties}
+        edit.update(node, op="Const", inputs=(), controls=controls, attrs=constant)
+    else:
+        name = f"{node.name}/folded"
+        parts = [edit.constant(tensor, name=name, controls=controls, device=node.device, **ties) for tensor in tensors]
+        edit.replace(edit.update(node, controls=()), *parts)

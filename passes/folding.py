@@ -1,0 +1,79 @@
+"""What the folding passes share: finding constants, and clearing away those that were folded."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from passman import BodyPass, Context
+from passman.evaluation import Array
+from passman.ir import Body, Editor, Graph, Module, Node, Tensor, Value, index
+from passman.passes import hazards
+
+_LONGEST_CHAIN = 8  # of Identity nodes to look through
+
+
+class Constant(NamedTuple):
+    array: Array
+    controls: tuple[str, ...]  # what it waits for, which may tie it to a branch or to a loop's frame
+    is_shared: bool  # whether it would live on without this reader
+
+
+@attrs.frozen
+class FoldingPass(BodyPass):
+    """A pass that makes constants from constants, and removes those that nobody reads afterwards."""
+
+    def run(self, module: Module, context: Context) -> Module:
+        folded = super().run(module, context)
+        return module if folded is module else folded.rewrite(_remove_unread_constants)
+
+
+def constant(body: Body, value: Value) -> Constant | None:
+    """The constant that `value` is, perhaps through the Identity nodes that freezing leaves."""
+    graph, controls, is_shared = body.graph, tuple[str, ...](), False
+    for _ in range(_LONGEST_CHAIN):
+        node = graph[value]
+        if node.name in graph.feeds or hazards.directives(node, besides=["_class"]):
+            break
+        controls, is_shared = controls + node.controls, is_shared or sole_reader(graph, node) is None
+        if node.op != "Identity":
+            tensor = tensor_of(node)
+            if tensor is None or is_huge_and_compact(tensor):
+                break
+            return Constant(tensor.numpy(), controls, is_shared)
+        value = node.inputs[0]
+    return None
+
+
+def tensor_of(node: Node) -> Tensor | None:
+    """The value of a Const, if NumPy can hold it."""
+    tensor = node.attrs.get("value") if node.op == "Const" else None
+    return tensor if isinstance(tensor, Tensor) and tensor.dtype.numpy is not None else None
+
+
+def is_huge_and_compact(tensor: Tensor) -> bool:
+    """A short file can hold a huge constant whose last element repeats. It is best left that way."""
+    return (tensor.type.nbytes or 0) > max(len(tensor.data), 1 << 20)
+
+
+def sole_reader(graph: Graph, node: Node) -> Node | None:
+    """The one node that can tell this one exists, if it reads the first output, and only once."""
+    edges, n = index.edges(graph), graph.ids[node.name]
+    out = edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]
+    if len(out) != 1 or edges.port[out[0]] != 0 or node.name in graph.roots or node.name in graph.feeds:
+        return None
+    return graph.nodes[int(edges.target[out[0]])]
+
+
+def _remove_unread_constants(edit: Editor) -> None:
+    graph = edit.body.graph
+    readers = np.diff(index.edges(graph).out_start)
+    for node in reversed(hazards.in_order(graph, index.is_op(graph, {"Const", "Identity"}))):
+        is_known_outside = node.name in graph.roots or node.name in graph.feeds
+        decides_a_device = node.name in hazards.anchors(graph) and (node.device or node.op != "Const")
+        if not (readers[graph.ids[node.name]] or is_known_outside or decides_a_device):
+            edit.remove(node)
+            for value in node.inputs:
+                readers[graph.ids[value.node]] -= 1

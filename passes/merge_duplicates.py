@@ -1,0 +1,64 @@
+"""Common subexpression elimination."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import attrs
+
+from passman import BodyPass, Context, Reason
+from passman.ir import Body, DType, Editor, Node, calls, index
+from passman.passes import hazards
+
+MERGED = Reason("merged", "it computes the same as {original}, which took its place")
+
+_NEVER = hazards.CONTROL_FLOW | {"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg"}
+_OVERWRITE_THEIR_INPUT = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
+
+
+@attrs.frozen
+class MergeDuplicates(BodyPass):
+    """Keep one of each set of nodes that compute the same thing."""
+
+    is_idempotent = True
+
+    def edit(self, edit: Editor, context: Context) -> None:
+        body, graph = edit.body, edit.body.graph
+        forms, edges = index.forms(graph), index.edges(graph)
+        numbers: dict[Hashable, int] = {}
+        form = forms.map(lambda n: numbers.setdefault((n.op, n.attrs.without(*hazards.NOTES)), len(numbers)), int)
+
+        chosen = index.kinds(graph).map(lambda node: _is_a_plain_value(body, node))
+        chosen &= ~index.mask(graph, graph.roots | graph.feeds)
+        chosen[edges.source[index.is_op(graph, _OVERWRITE_THEIR_INPUT)[edges.target]]] = False
+        is_reference = index.kinds(graph).map(lambda node: hazards.may_be_reference(body, node))
+        chosen[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = False
+
+        originals: dict[Hashable, str] = {}
+        merged: dict[str, str] = {}
+        for node in hazards.in_order(graph, chosen):
+            inputs = [(merged.get(name, name), port) for name, port in node.inputs]
+            if len(inputs) == 2 and _commutes(body, node):
+                inputs.sort()
+            controls = node.controls and frozenset(merged.get(name, name) for name in node.controls)
+            original = originals.setdefault((form[graph.ids[node.name]], node.device, controls, *inputs), node.name)
+            if original != node.name and node.name not in hazards.anchors(graph):
+                merged[node.name] = original
+                ports = body.ports(node)
+                for port in range(len(ports.outputs) if ports else 0):
+                    edit.redirect(node.output(port), graph[original].output(port))
+                edit.remove(node, after=original)
+                context.remark(MERGED, node, original=original)
+
+
+def _is_a_plain_value(body: Body, node: Node) -> bool:
+    """Sharing a list would be correct, but would make TensorFlow copy it where it now updates it in place."""
+    ports = body.ports(node)
+    if ports is None or node.op in _NEVER | _OVERWRITE_THEIR_INPUT or calls.has_effects(body.module, node):
+        return False
+    return not any(port.dtype in (DType.VARIANT, DType.RESOURCE) for port in ports.outputs)
+
+
+def _commutes(body: Body, node: Node) -> bool:
+    definition = body.module.op(node.op)
+    return definition is not None and definition.is_commutative

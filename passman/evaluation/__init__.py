@@ -1,0 +1,8 @@
+"""TensorFlow's ops in NumPy. Where the two could differ by more than rounding, the answer is None."""
+
+from passman.evaluation import arrays as arrays
+from passman.evaluation import elementwise as elementwise
+from passman.evaluation import reductions as reductions
+from passman.evaluation.table import Array, evaluate, implements, require, supported_ops
+
+__all__ = ["Array", "evaluate", "implements", "require", "supported_ops"]
