@@ -16,9 +16,9 @@ from passman.clusters.cost import Cost
 
 _FEWEST_ROUNDS = 5  # run even when time is up
 _ROUNDS_TO_JUDGE = 12
-_SIGMAS = 2.8  # wide, because the race looks at its intervals many times
-_RESOLUTION = 0.02  # two sessions of one graph differ by about this fraction, however long they are timed
-_TIE = 0.03  # when the noise is this small a fraction, more rounds would not change a decision
+_SIGMAS = 3.0  # wide, because the race looks at its intervals many times
+_RESOLUTION = 0.03  # two sessions of one graph differ by about this fraction, however long they are timed
+_TIE = 0.04  # when the noise is this small a fraction, more rounds would not change a decision
 _HOPELESS = 0.1
 
 

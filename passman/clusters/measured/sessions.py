@@ -31,6 +31,8 @@ class Session:
     def __init__(self, program: Program, target: str, settings: Settings) -> None:
         self._feeds, self._fetches = dict(program.feeds), (dict(program.outputs), list(program.targets))
         self._session = _open(target, settings)
+        # A full trace also starts the GPU profiler, but servers send no timeline for anything less.
+        self._trace_level = v1.RunOptions.FULL_TRACE if target else v1.RunOptions.SOFTWARE_TRACE
         try:
             with self._session.graph.as_default():
                 self._load(program)
@@ -49,7 +51,7 @@ class Session:
 
     def traced_step(self) -> Any:
         """TensorFlow's `StepStats` for one step."""
-        metadata, options = v1.RunMetadata(), v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE)
+        metadata, options = v1.RunMetadata(), v1.RunOptions(trace_level=self._trace_level)
         self._session.run(self._fetches, self._feeds, options, metadata)
         return metadata.step_stats
 
