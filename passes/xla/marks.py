@@ -36,7 +36,7 @@ def xla_clusters(graph: Graph) -> dict[str, list[Node]]:
 def marked(values: Attrs, name: str | None) -> Attrs:
     """These attributes with the mark of an XLA cluster, or with no mark. They are the same object if that was so."""
     if name is None:
-        return values.without(CLUSTER, ALREADY_CLUSTERED)
+        return values.without(CLUSTER, ALREADY_CLUSTERED) if CLUSTER in values else values
     is_marked = values.get(CLUSTER) == name and ALREADY_CLUSTERED in values
     return values if is_marked else values | {CLUSTER: name, ALREADY_CLUSTERED: True}
 

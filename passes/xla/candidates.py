@@ -1,0 +1,172 @@
+"""The nodes that may join an XLA cluster, and for each of the others the first rule that keeps it out."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from passman.ir import Body, DeviceName, Graph, Module, Node, calls, index
+from passman.ir.index import Column, Mask
+from passman.passes.xla import marks, ops, reasons
+from passman.passes.xla.compilability import JIT_DEVICES, Compilability
+from passman.passes.xla.constants import constant_nodes
+from passman.passes.xla.policy import Policy
+from passman.remarks import Reason, Remark
+
+_INPUTS = frozenset({"_Arg", "_Retval", "Placeholder", "PlaceholderV2"})
+
+
+class Exclusions:
+    """Why each node is left out. The first reason given for a node stands."""
+
+    def __init__(self, nodes: int) -> None:
+        self._causes: list[Remark | None] = [None]
+        self._ids = np.zeros(nodes, np.int32)
+
+    @property
+    def remaining(self) -> Mask:
+        remaining: Mask = self._ids == 0
+        return remaining
+
+    def cause(self, node: int) -> Remark | None:
+        return self._causes[int(self._ids[node])]
+
+    def add(self, nodes: Mask | index.Ids | int, reason: Reason, /, **details: object) -> None:
+        ids = self._ids[nodes]
+        self._ids[nodes] = np.where(ids == 0, len(self._causes), ids)
+        self._causes.append(Remark(reason, details=details))
+
+    def add_each(self, causes: Column[Remark | None]) -> None:
+        chosen = causes.map(lambda cause: cause is not None) & self.remaining
+        self._ids[chosen] = causes.ids[chosen] + len(self._causes)
+        self._causes += causes.values
+
+
+def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, judge: Compilability) -> Exclusions:
+    graph, out = body.graph, Exclusions(len(body.graph))
+    out.add(index.is_op(graph, _INPUTS) | index.mask(graph, graph.feeds), reasons.INPUT)
+    out.add_each(_by_kind_and_device(body, devices, policy, judge))
+    forms = index.forms(graph)
+    out.add_each(Column([_by_annotation(node) for node in forms.values], forms.ids))
+    out.add(_forwards_reference(body), reasons.FORWARDS_REFERENCE)
+    out.add(_ties_loop_constants(graph), reasons.LOOP_CONSTANTS)
+    if (stateful := out.remaining & index.kinds(graph).map(lambda node: _is_stateful(body.module, node))).any():
+        out.add(stateful & constant_nodes(body), reasons.STATEFUL_CONSTANT)
+    _apply_filters(graph, policy, out)
+    _avoid_hazards(body, policy, out)
+    return out
+
+
+def is_requested(module: Module, node: Node, policy: Policy) -> bool:
+    """Whether a node asks to be compiled, whatever the size of its XLA cluster."""
+    return _wish(module, node) is True or (bool(policy.jit_on) and marks.must_compile(node))
+
+
+def _wish(module: Module, node: Node) -> object:
+    wish = node.attrs.get(marks.COMPILE)
+    if wish is None and (callee := calls.callee(module, node)) and callee.name in module.functions:
+        return module.functions[callee.name].attrs.get(marks.COMPILE)
+    return wish
+
+
+def _by_kind_and_device(
+    body: Body, devices: Column[DeviceName], policy: Policy, judge: Compilability
+) -> Column[Remark | None]:
+    def cause(node: Node, device: DeviceName) -> Remark | None:
+        if marks.must_compile(node) and calls.callee(body.module, node):
+            return Remark(reasons.ALREADY_COMPILED)
+        if _wish(body.module, node) is False:
+            return Remark(reasons.OPTED_OUT)
+        if device.type not in JIT_DEVICES:
+            return Remark(reasons.DEVICE_TYPE, details={"device": device})
+        if device.type in policy.jit_on or device.type.startswith("XLA_") or is_requested(body.module, node, policy):
+            return judge.obstacle(node, device.type)
+        return Remark(reasons.NOT_REQUESTED, details={"device_type": device.type})
+
+    kinds, count = index.kinds(body.graph), len(devices.values)
+    pairs, ids = np.unique(kinds.ids.astype(np.int64) * count + devices.ids, return_inverse=True)
+    causes = [cause(kinds.values[pair // count], devices.values[pair % count]) for pair in pairs.tolist()]
+    return Column(causes, ids.astype(np.int32))
+
+
+def _by_annotation(node: Node) -> Remark | None:
+    if "_scoped_allocator" in node.attrs or "_forward_from" in node.attrs:
+        return Remark(reasons.SHARED_BUFFER)
+    return Remark(reasons.OUTSIDE_COMPILATION) if marks.OUTSIDE_COMPILATION in node.attrs else None
+
+
+def _forwards_reference(body: Body) -> Mask:
+    def gives_reference(node: Node) -> bool:
+        ports = body.ports(node)
+        return ports is not None and any(port.is_ref for port in ports.outputs)
+
+    graph, edges = body.graph, index.edges(body.graph)
+    suspects = _readers(graph, index.kinds(graph).map(gives_reference)[edges.source] & (edges.slot == 0))
+    for n in np.flatnonzero(suspects).tolist():
+        suspects[n] = marks.has_forwarded_ref_input(body, graph.nodes[n])
+    return suspects
+
+
+def _ties_loop_constants(graph: Graph) -> Mask:
+    """Each `Identity` on the taken side of a loop's `Switch` that a `Const` waits for."""
+    edges, is_switch = index.edges(graph), index.is_op(graph, ops.SWITCHES)
+    awaited = np.zeros(len(graph), np.bool_)
+    if not is_switch.any():
+        return awaited
+    awaited[edges.source[index.is_op(graph, {"Const"})[edges.target]]] = True
+    loop_switches = is_switch & _readers(graph, index.is_op(graph, {"LoopCond"})[edges.source] & (edges.slot == 1))
+    taken = _readers(graph, loop_switches[edges.source] & (edges.port == 1))
+    return awaited & taken & index.is_op(graph, {"Identity"})
+
+
+def _readers(graph: Graph, chosen_edges: Mask) -> Mask:
+    readers = np.zeros(len(graph), np.bool_)
+    readers[index.edges(graph).target[chosen_edges]] = True
+    return readers
+
+
+def _is_stateful(module: Module, node: Node) -> bool:
+    definition = module.op(node.op)
+    return definition is not None and definition.is_stateful
+
+
+def _apply_filters(graph: Graph, policy: Policy, out: Exclusions) -> None:
+    def by_op(patterns: Iterable[str]) -> Mask:
+        matches = _matcher(patterns)
+        return index.kinds(graph).map(lambda node: matches(node.op))
+
+    def by_name(patterns: Iterable[str]) -> Mask:
+        return np.fromiter(map(_matcher(patterns), (node.name for node in graph)), np.bool_, len(graph))
+
+    if policy.include_ops:
+        out.add(~by_op(policy.include_ops), reasons.NOT_INCLUDED, option="include_ops")
+    if policy.exclude_ops:
+        out.add(by_op(policy.exclude_ops), reasons.EXCLUDED, option="exclude_ops")
+    if policy.include:
+        out.add(~by_name(policy.include), reasons.NOT_INCLUDED, option="include")
+    if policy.exclude:
+        out.add(by_name(policy.exclude), reasons.EXCLUDED, option="exclude")
+
+
+def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
+    expression = re.compile("|".join(map(fnmatch.translate, patterns)))
+    return lambda text: expression.match(text) is not None
+
+
+def _avoid_hazards(body: Body, policy: Policy, out: Exclusions) -> None:
+    if not (policy.avoid_untested_ops or policy.avoid_random_ops or policy.avoid_dynamic_shapes):
+        return
+    from passman.passes.xla.hazards import hazards  # it brings in shape inference, which nothing else here needs
+
+    found = hazards(
+        body,
+        untested_ops=policy.avoid_untested_ops,
+        random_ops=policy.avoid_random_ops,
+        dynamic_shapes=policy.avoid_dynamic_shapes,
+    )
+    ids = np.zeros(len(body.graph), np.int32)
+    ids[[body.graph.ids[name] for name in found]] = np.arange(1, len(found) + 1)
+    out.add_each(Column([None, *found.values()], ids))

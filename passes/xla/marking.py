@@ -1,0 +1,145 @@
+"""Mark the XLA clusters of a whole module, callers before their callees."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from passman.ir import Body, DeviceName, Graph, Module, Node, calls, index
+from passman.ir.caching import bulk_allocation
+from passman.ir.index import Column
+from passman.passes.xla import marks, reasons
+from passman.passes.xla.candidates import find_candidates
+from passman.passes.xla.clustering import UNCLUSTERED, Clustering, choose_clusters
+from passman.passes.xla.compilability import Compilability
+from passman.passes.xla.declustering import add_clones, decluster
+from passman.passes.xla.explanations import explain
+from passman.passes.xla.policy import Policy
+from passman.remarks import Reason, Remark
+
+RemarkSink: TypeAlias = Callable[[Callable[[], Iterable[Remark]]], None]
+# The ops that hand their functions to TensorFlow's executor, as they are.
+_RUNNERS = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES | {"BatchFunction", "RemoteCall"}
+
+
+def mark(module: Module, policy: Policy, devices: Sequence[DeviceName], remark_lazily: RemarkSink) -> Module:
+    """The module with new marks in place of any old ones. `devices` serve for the bodies that are not fully placed."""
+    marker, foreign = _Marker(module, policy, devices, remark_lazily), _foreign_functions(module)
+    graphs: dict[str | None, Graph] = {}
+    queue = deque([None, *_entry_functions(module)])
+    with bulk_allocation():
+        while queue:
+            name = queue.popleft()
+            if name not in graphs and name not in foreign:
+                graphs[name], callees = marker.mark(module.body(name))
+                queue += callees
+    for body in module.bodies():
+        if body.name not in graphs:
+            graphs[body.name] = marks.without_xla_clusters(body.graph)
+            reason = reasons.FOREIGN_BODY if body.name in foreign else reasons.COMPILED_BODY
+            remark_lazily(functools.partial(_for_every_node, body, reason))
+    return module.with_graphs(graphs)
+
+
+@attrs.define
+class _Marker:
+    """What the bodies share: the verdicts on functions, the fuel, and the supply of names."""
+
+    module: Module
+    policy: Policy
+    devices: Sequence[DeviceName]
+    remark_lazily: RemarkSink
+    judge: Compilability = attrs.Factory(lambda self: Compilability(self.module, self.policy.tensor_lists), True)
+    spent: int = 0
+    numbers: Iterator[int] = attrs.Factory(itertools.count)
+
+    def mark(self, body: Body) -> tuple[Graph, list[str]]:
+        """The marked graph, and the functions that it still runs outside XLA."""
+        if not body.graph.nodes:
+            return body.graph, []
+        clustering, cloned = self._cluster(body), None
+        if self.policy.decluster:
+            clustering, cloned = decluster(clustering)
+        names = self._name(clustering.cluster)
+        self.remark_lazily(functools.partial(explain, clustering, names))
+        graph = _with_marks(body.graph, clustering.cluster, names)
+        if cloned is not None and cloned.any():
+            graph = add_clones(self.module.with_graphs({body.name: graph}).body(body.name), cloned)
+        kinds = index.kinds(body.graph)
+        outside = (kinds.values[kind] for kind in np.unique(kinds.ids[clustering.cluster == UNCLUSTERED]).tolist())
+        callees = (
+            name for node in outside if not marks.must_compile(node) for name in calls.callees(self.module, node)
+        )
+        return graph, [name for name in callees if name in self.module.functions]
+
+    def _cluster(self, body: Body) -> Clustering:
+        devices, policy = _placement(body, self.devices), self.policy
+        if policy.single_gpu_only and len({d for d in _in_use(devices) if d.type == "GPU"}) != 1:
+            policy = attrs.evolve(policy, jit_on=frozenset())
+        out = find_candidates(body, devices, policy, self.judge)
+        if policy.fuel is not None:
+            candidates = np.flatnonzero(out.remaining).astype(np.int32)
+            out.add(candidates[max(policy.fuel - self.spent, 0) :], reasons.OUT_OF_FUEL)
+            self.spent += len(candidates)
+        return choose_clusters(body, devices, policy, out)
+
+    def _name(self, cluster: index.Ids) -> dict[int, str]:
+        """Number the XLA clusters in the order of their first members."""
+        groups, firsts = np.unique(cluster[cluster != UNCLUSTERED], return_index=True)
+        return {group: f"cluster_{next(self.numbers)}" for group in groups[np.argsort(firsts)].tolist()}
+
+
+def _placement(body: Body, devices: Sequence[DeviceName]) -> Column[DeviceName]:
+    written = index.devices(body.graph)
+    if all(device.is_full for device in written.values):
+        return written
+    from passman.placement import place
+
+    return place(body, devices, lenient=True).device
+
+
+def _in_use(devices: Column[DeviceName]) -> list[DeviceName]:
+    return [devices.values[number] for number in np.unique(devices.ids).tolist()]
+
+
+def _with_marks(graph: Graph, cluster: index.Ids, names: Mapping[int, str]) -> Graph:
+    if not names:
+        return marks.without_xla_clusters(graph)
+    forms = index.forms(graph)
+    count = len(forms.values)
+    pairs, ids = np.unique(cluster.astype(np.int64) * count + forms.ids, return_inverse=True)
+    values = [marks.marked(forms.values[pair % count].attrs, names.get(pair // count)) for pair in pairs.tolist()]
+    return index.relabel(graph, attrs=Column(values, ids.astype(np.int32)))
+
+
+def _entry_functions(module: Module) -> list[str]:
+    """The functions that may be called from outside the module, unless such a call compiles them whole."""
+    called = {name for names in calls.call_graph(module).values() for name in names}
+    return [
+        name
+        for name, function in module.functions.items()
+        if (name in module.exported_functions or name not in called) and not function.attrs.get(marks.MUST_COMPILE)
+    ]
+
+
+def _foreign_functions(module: Module) -> set[str]:
+    """The functions that tf.data runs, or that some op takes apart, as `SymbolicGradient` does."""
+
+    def is_runner(node: Node) -> bool:
+        return node.op in _RUNNERS or node.op in module.functions
+
+    if not module.functions:
+        return set()
+    nodes = (node for body in module.bodies() for node in index.kinds(body.graph).values if not is_runner(node))
+    tagged = (name for name, function in module.functions.items() if function.attrs.get("_tf_data_function"))
+    return calls.reachable(module, [*tagged, *(name for node in nodes for name in node.attrs.callees)])
+
+
+def _for_every_node(body: Body, reason: Reason) -> Iterator[Remark]:
+    return (Remark(reason, node.name, body.name) for node in body)
