@@ -14,6 +14,7 @@ from passman.ir.module import Body, Function, Module
 from passman.ir.ops import ArgDef, AttrDef, OpDef
 from passman.ir.steps import step, with_step
 from passman.ir.tensor import Tensor
+from passman.ir.text import parse, to_text
 from passman.ir.types import DType, Shape, TensorType
 from passman.ir.verifier import verify
 
@@ -44,11 +45,13 @@ __all__ = [
     "Value",
     "analysis",
     "from_bytes",
+    "parse",
     "read",
     "read_ops",
     "step",
     "to_bytes",
     "to_networkx",
+    "to_text",
     "verify",
     "with_step",
     "write",

@@ -94,6 +94,11 @@ class Module:
     presumed_fetches: frozenset[str] = field(default=frozenset(), eq=False, repr=False)
     analyses: dict[Hashable, Any] = field(factory=dict, init=False, eq=False, repr=False)
 
+    def __str__(self) -> str:
+        from passman.ir.text import to_text  # it is built on this module
+
+        return to_text(self, elide=True, header=False)
+
     def op(self, name: str) -> OpDef | None:
         """The signature of a function or op, or None for an op that passman does not know."""
         if name in self.functions:

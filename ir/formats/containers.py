@@ -48,7 +48,13 @@ class ModuleOrigin:
 def origin_of(module: Module) -> ModuleOrigin:
     if isinstance(module.origin, ModuleOrigin):
         return module.origin
-    return ModuleOrigin(Form(), schema.shallow("GraphDef")(versions={"producer": _PRODUCER}).SerializeToString())
+    return bare_origin()
+
+
+def bare_origin(producer: int = _PRODUCER) -> ModuleOrigin:
+    """The origin of a module that no TensorFlow file surrounds."""
+    shell = schema.shallow("GraphDef")(versions={"producer": producer}).SerializeToString()
+    return ModuleOrigin(Form(), shell, producer=producer)
 
 
 def from_bytes(
