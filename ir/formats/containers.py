@@ -33,6 +33,7 @@ class Form:
     container: Container = Container.GRAPH_DEF
     is_text: bool = False
     is_gzip: bool = False
+    is_ir: bool = False  # passman's own text form, which holds the graphs and nothing around them
 
 
 @attrs.frozen

@@ -43,7 +43,7 @@ def take_module(message: Message, custom_ops: Mapping[str, OpDef]) -> Module:
     message.ClearField("node")
     if functions:
         library.ClearField("function")
-    graph = Graph(tuple(nodes), exports={name: name for name in _sinks(nodes)})
+    graph = Graph(tuple(nodes), exports={name: name for name in sinks(nodes)})
     return Module(
         graph,
         functions,
@@ -65,7 +65,7 @@ def put_module(module: Module, message: Message) -> None:
             write_function(function, message.library.function.add(), writer, module.op)
 
 
-def _sinks(nodes: Sequence[Node]) -> list[str]:
+def sinks(nodes: Sequence[Node]) -> list[str]:
     """Nothing in a graph says which nodes will be fetched, but a sink is there for no other reason."""
     used = set(map(itemgetter(0), chain.from_iterable(map(attrgetter("inputs"), nodes))))
     used.update(chain.from_iterable(map(attrgetter("controls"), nodes)))

@@ -9,18 +9,22 @@ import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+import attrs
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from passman.ir.errors import ModelError
 from passman.ir.formats import schema
-from passman.ir.formats.containers import MAX_MESSAGE_BYTES, Container, Form, from_message
+from passman.ir.formats.containers import MAX_MESSAGE_BYTES, Container, Form, from_message, origin_of
+from passman.ir.formats.graph_def import sinks
 from passman.ir.formats.schema import Message
 from passman.ir.formats.signatures import decode_op
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
+from passman.ir.text import parse
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+IR_SUFFIX = ".pmir"
 MAX_TEXT_NESTING = 100
 
 _EXPORT = "export it as a SavedModel first, with model.export(FOLDER)"
@@ -37,13 +41,15 @@ _FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+)")
 def read(
     path: str | os.PathLike[str], *, tags: Collection[str] | None = None, custom_ops: Iterable[OpDef] = ()
 ) -> Module:
-    """Read a GraphDef, MetaGraph or SavedModel: binary or text, gzipped or not. Variables are not loaded.
+    """Read a GraphDef, MetaGraph, SavedModel or .pmir file: binary or text, gzipped or not. Variables are not loaded.
 
     `tags` chooses among a SavedModel's MetaGraphs, and defaults to the only one or to `serve`.
     """
     file = Path(path)
     try:
         file = _model_file(file)
+        if file.name.removesuffix(".gz").endswith(IR_SUFFIX):
+            return _read_ir(file, custom_ops)
         message, form = _parse(file)
         home = file.parent if form.container is Container.SAVED_MODEL and file.name in SAVED_MODEL_FILES else file
         return from_message(message, form, home.resolve(), tags, custom_ops)
@@ -73,6 +79,21 @@ def _model_file(path: Path) -> Path:
             if (folder / name).is_file():
                 return folder / name
     raise ModelError("this folder holds no saved_model.pb, and no numbered version that does")
+
+
+def _read_ir(file: Path, custom_ops: Iterable[OpDef]) -> Module:
+    data, is_gzip = _contents(file)
+    try:
+        module = parse(data.decode(), custom_ops=custom_ops)
+    except UnicodeDecodeError as error:
+        raise ModelError(f"it is not UTF-8 text: {error}") from None
+    if not module.graph.nodes and not module.functions:
+        raise ModelError("the file holds no nodes")
+    if not module.graph.exports and not module.graph.signatures:  # as in a GraphDef, which does not say either
+        graph = module.graph.exporting(sinks(module.graph.nodes))
+        module = attrs.evolve(module, graph=graph, presumed_fetches=frozenset(graph.exports))
+    origin = attrs.evolve(origin_of(module), form=Form(is_gzip=is_gzip, is_ir=True), path=file.resolve())
+    return attrs.evolve(module, origin=origin)
 
 
 def _parse(file: Path) -> tuple[Message, Form]:

@@ -15,8 +15,9 @@ from google.protobuf import text_format
 from passman.ir.errors import ModelError, UsageError
 from passman.ir.formats import schema
 from passman.ir.formats.containers import Container, Form, origin_of, to_bytes
-from passman.ir.formats.reading import SAVED_MODEL_FILES
+from passman.ir.formats.reading import IR_SUFFIX, SAVED_MODEL_FILES
 from passman.ir.module import Module
+from passman.ir.text import to_text
 
 # A fingerprint identifies the model that it was computed from, so the result must not inherit it.
 _NOT_CARRIED = (*SAVED_MODEL_FILES, "fingerprint.pb")
@@ -26,8 +27,8 @@ _MODEL_PARTS = {*_NOT_CARRIED, "variables", "assets", "assets.extra", "debug", "
 def write(module: Module, path: str | os.PathLike[str]) -> None:
     """Write a module in the container that it came in, unless the suffix of `path` names another.
 
-    `.pb` and `.pbtxt` mean a GraphDef, `.meta` and `.meta.txt` a MetaGraph, and `.gz` after any of them compresses it.
-    A SavedModel's variables and assets are copied from its source.
+    `.pb` and `.pbtxt` mean a GraphDef, `.meta` and `.meta.txt` a MetaGraph, `.pmir` the text form of the IR, and
+    `.gz` after any of them compresses it. A SavedModel's variables and assets are copied from its source.
     """
     target, form = destination(module, path)
     data = _encode(module, form)
@@ -88,11 +89,14 @@ def _form_for(path: Path, source: Form) -> Form:
         return Form(Container.META_GRAPH, name.endswith("txt"), is_gzip)
     if name.endswith((".pb", ".pbtxt")):
         return Form(Container.GRAPH_DEF, name.endswith("txt"), is_gzip)
+    if name.endswith(IR_SUFFIX):
+        return Form(is_gzip=is_gzip, is_ir=True)
+    # Only its suffix marks a file as passman's text form, so under any other name it becomes a GraphDef.
     return Form(source.container, source.is_text, is_gzip and source.container is not Container.SAVED_MODEL)
 
 
 def _encode(module: Module, form: Form) -> bytes:
-    data = to_bytes(module, form.container)
+    data = to_text(module).encode() if form.is_ir else to_bytes(module, form.container)
     if form.is_text:
         message = schema.message(form.container.value).FromString(data)
         size = message.ByteSize()

@@ -43,9 +43,9 @@ def to_text(
 
 
 def lines(
-    module: Module, *, elide: bool, types: bool = True, sort: bool = True, header: bool = True, function: str | None
+    module: Module, *, elide: bool, function: str | None, types: bool = True, sort: bool = True, header: bool = True
 ) -> Iterator[str]:
-    """The lines of `to_text`, made as they are needed."""
+    """The statements of `to_text`, made as they are needed."""
     types = types and _is_sound(module)
     if function is not None:
         yield from _Printer(module.body(function), elide, types, sort).function()
@@ -64,7 +64,7 @@ def lines(
             if not position and not is_first:
                 yield ""
             is_first = False
-            yield from line.split("\n")
+            yield line
 
 
 class _Printer:

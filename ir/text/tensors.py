@@ -15,7 +15,8 @@ from passman.ir.text.words import ELIDED, Cursor, quote
 from passman.ir.types import DType, Shape
 
 MAX_RANK = 254  # TensorFlow's own limit
-MOST_INLINE = 32  # elements
+MOST_INLINE = 64  # elements that are written as numbers rather than in base64
+MOST_INLINE_ELIDED = 12
 MOST_SHOWN = 1024  # bytes of a string or opaque value, when eliding
 
 _BITS = re.compile(r"0x[0-9a-fA-F]{1,16}\b")
@@ -27,11 +28,12 @@ _SIGNED = (DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.QINT8, DType
 
 def spell_tensor(tensor: Tensor, elide: bool) -> str:
     data, width = tensor.data, tensor.dtype.itemsize
+    most = MOST_INLINE_ELIDED if elide else MOST_INLINE
     if isinstance(data, tuple):
-        if elide and (len(data) > MOST_INLINE or sum(map(len, data)) > MOST_SHOWN):
+        if elide and (len(data) > most or sum(map(len, data)) > MOST_SHOWN):
             return f"{tensor.type} {spell_elided(repr(data).encode())}"
         elements = [quote(item.decode(errors="surrogateescape")) for item in data]
-    elif width is None or len(data) % width or len(data) // width > min(MOST_INLINE, tensor.size):
+    elif width is None or len(data) % width or len(data) // width > min(most, tensor.size):
         return f"{tensor.type} {spell_elided(data) if elide else spell_bytes(data)}"
     else:
         elements = [spell_element(data[at : at + width], tensor.dtype) for at in range(0, len(data), width)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from passman.cli import calibrate, cost, listing, opt
+from passman.cli import calibrate, cost, listing, opt, show
 from passman.cli.terminal import print_error
 from passman.ir import PassmanError, UsageError
 
@@ -30,5 +30,5 @@ def main(debug: bool) -> None:
     """A pass manager for TensorFlow graphs: a model goes in, a faster one comes out."""
 
 
-for command in (opt.opt, cost.cost, listing.passes, calibrate.calibrate):
+for command in (opt.opt, cost.cost, show.show, listing.passes, calibrate.calibrate):
     main.add_command(command)
