@@ -107,6 +107,13 @@ def name_of(cls: type[Pass]) -> str:
     return _names.get(cls, cls.name)
 
 
+def refresh() -> None:
+    """Look again for plugins, after installing one into a running process."""
+    importlib.invalidate_caches()
+    _entry_points.cache_clear()
+    plugins.cache_clear()
+
+
 @functools.cache
 def _entry_points() -> metadata.EntryPoints:
     return metadata.entry_points()

@@ -1,8 +1,16 @@
 """Small modules and clusters for tests."""
 
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
 import passman
 from passman import ir
 from passman.clusters import Device
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "model.pb"
 
 
 class Counting(passman.Cluster):
@@ -33,3 +41,14 @@ def build(make):
     fetches = make(edit)
     fetches = fetches if isinstance(fetches, list) else [fetches]
     return ir.with_step(edit.finish(), fetches=[node.name for node in fetches])
+
+
+def install(project, target):
+    """Install a project into the folder `target`, offline. It builds from a copy, so that the source stays clean."""
+    with tempfile.TemporaryDirectory() as scratch:
+        source = shutil.copytree(project, Path(scratch, "project"))
+        offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-qU", *offline, "--target", target, source], check=True
+        )
+    return target
