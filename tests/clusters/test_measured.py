@@ -65,6 +65,13 @@ def test_wrong_and_failing_candidates_are_dropped(compare):
     assert "bad : Tensor had" in str(failing) and len(str(failing)) < 200
 
 
+def test_an_op_that_tensorflow_lacks_is_not_blamed_on_the_inputs(compare):
+    module = traced(tf.square)
+    graph = attrs.evolve(module.graph, nodes=(*module.graph.nodes, ir.Node("custom", "Unheard")))
+    [error] = compare(module.with_graphs({None: graph}))
+    assert str(error).endswith("cannot load it: Op type not registered 'Unheard'")
+
+
 def test_training_starts_from_the_same_variables_and_must_update_them_alike(compare):
     _, rounded, idle = compare(training(), training(finish=lambda x: x * 3 / 7 * 7 / 3), training(rate=0.0))
     assert isinstance(rounded, Cost) and not any("not checked" in text for text in rounded.assumptions)

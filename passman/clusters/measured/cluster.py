@@ -14,7 +14,7 @@ from attrs import field, validators
 from passman.clusters.base import Cluster, ClusterError, Device, Settings
 from passman.clusters.cost import Cost, Span
 from passman.clusters.measured.inputs import Inputs, complete, read_arrays
-from passman.clusters.measured.pool import Pool
+from passman.clusters.measured.pool import LoadError, Pool
 from passman.clusters.measured.programs import Program, program_of
 from passman.clusters.measured.race import race
 from passman.clusters.measured.traces import Trace
@@ -164,6 +164,8 @@ class MeasuredCluster(Cluster):
                 raise original.error
             try:
                 self._pool.load_original(self._candidate(original.module).program)
+            except LoadError as error:
+                original.error = ClusterError(f"the original model does not run: {error}")
             except ClusterError as error:
                 if len(original.choices) > 1:
                     del original.choices[0]

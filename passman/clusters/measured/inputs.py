@@ -49,7 +49,7 @@ def read_arrays(path: Path, module: Module) -> dict[str, Array]:
 def complete(module: Module, given: Mapping[str, Array], *, cautious: bool = False) -> Inputs:
     """Make up the inputs that are not given. `cautious` ones test less, but more models accept them."""
     batch = next((len(array) for array in given.values() if array.ndim), 1)
-    arrays, assumptions, made_up = {}, [], []
+    arrays, batched, made_up = {}, [], []
     for key in ir.step(module).inputs:
         if key in given:
             arrays[key] = given[key]
@@ -58,9 +58,10 @@ def complete(module: Module, given: Mapping[str, Array], *, cautious: bool = Fal
         if shape.dims is None or None in shape.dims[1:]:
             raise UsageError(f"cannot make up the input {key!r} of shape {shape}: give its shape with --feed {key}=...")
         if shape.static is None:
-            assumptions.append(f"the unknown batch size of {key!r} is {batch}")
+            batched.append(repr(key))
         arrays[key] = _make_up(key, dtype, tuple(batch if size is None else size for size in shape.dims), cautious)
         made_up.append(repr(key))
+    assumptions = [f"the unknown batch size of {', '.join(batched)} is {batch}"] if batched else []
     if made_up:
         assumptions.append(f"the values of {', '.join(made_up)} are made up")
     return Inputs(arrays, tuple(assumptions))

@@ -16,6 +16,10 @@ _START_SECONDS = 300.0  # to import TensorFlow, which no model is to blame for
 _CLOSE_SECONDS = 5.0
 
 
+class LoadError(ClusterError):
+    """A program failed before it was fed anything."""
+
+
 @attrs.define(eq=False)
 class Pool:
     """When the worker dies, all that it held is forgotten, and the next call starts another."""
@@ -92,6 +96,9 @@ class Pool:
     def _load(self, program: Program, *first_step: Any) -> None:
         try:
             self.call("load", program)
+        except ClusterError as error:
+            raise LoadError(f"TensorFlow cannot load it: {error}") from None
+        try:
             seconds = [self.call(*first_step)] if first_step else []
             while len(seconds) < max(self.settings.warm_up_steps, 1):  # TensorFlow prepares a step when it first runs
                 seconds += self.call("time", [program.key])

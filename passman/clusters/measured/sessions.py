@@ -114,7 +114,7 @@ def cause_of(error: BaseException) -> str:
         error = error.__context__
     text = error.message if isinstance(error, tf.errors.OpError) else str(error) or type(error).__name__
     text = re.sub(r"\{\{function_node [^}]*\}\}|^From /job:\S+\n|^[0-9]+ root error\(s\) found\.", "", text).strip()
-    cause = re.sub(r"\{\{node ([^}]*)\}\}", r"'\1'", re.split(r"\n\s*\[\[|\n\n", text)[0])
+    cause = re.sub(r"\{\{node ([^}]*)\}\}", r"'\1'", re.split(r"\n\s*\[\[|\n\n| in binary running on ", text)[0])
     node = re.search(r"\[\[\{\{node ([^}]*)\}\}", text)
     return f"node {node[1]!r}: {cause}" if node and node[1] not in cause.split("'") else cause
 
