@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from passman.ir import Function, Module, analysis, calls
+from passman.ir import ArgDef, Function, Module, analysis, calls
 
 INTERFACE_ATTRS = ("api_implements", "experimental_api_implements")
 DEVICE_ATTRS = ("api_preferred_device", "experimental_api_preferred_device")
@@ -54,9 +54,35 @@ def with_alternatives(module: Module, functions: Iterable[str]) -> set[str]:
     return found
 
 
+@analysis
+def mismatches(module: Module) -> Mapping[str, str]:
+    """For each interface whose implementations cannot stand in for one another, how two of them differ."""
+    found = {}
+    for interface, members in interfaces(module).items():
+        first: dict[Role, Implementation] = {}
+        for member in members:
+            other = first.setdefault(member.role, member)
+            ours, theirs = (_shared_signature(module.functions[f.name], f.role) for f in (member, other))
+            if ours != theirs:
+                found[interface] = f"{member.name} {ours}, but {other.name} {theirs}"
+    return found
+
+
 def first_text(function: Function, spellings: Iterable[str]) -> str:
     values = (function.attrs.get(name) for name in spellings)
     return next((value for value in values if value and isinstance(value, str)), "")
+
+
+def _shared_signature(function: Function, role: Role) -> str:
+    """What implementations must agree on. What passes from a forward to a backward function is their own affair."""
+    takes, gives = (", ".join(map(_spell, args)) for args in (function.definition.inputs, function.definition.outputs))
+    parts = [f"takes ({takes})"] * (role is not Role.BACKWARD) + [f"returns ({gives})"] * (role is not Role.FORWARD)
+    return " and ".join(parts)
+
+
+def _spell(arg: ArgDef) -> str:
+    kind = f"list {arg.type_list_attr}" if arg.type_list_attr else arg.dtype or arg.type_attr
+    return f"{'ref ' * arg.is_ref}{arg.number_attr and f'{arg.number_attr} x '}{kind}"
 
 
 def _describe(function: Function) -> Implementation:
