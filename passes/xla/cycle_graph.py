@@ -80,7 +80,7 @@ def spell_path(graph: Graph, vertices: Iterable[int], limit: int = 12) -> str:
 
 @kernel
 def _assign_frames(edges: Edges, order: Ids, is_exit: Mask, is_back: Mask, frame: Ids, parent: Ids) -> None:
-    """`frame` comes in set for each `Enter`. A frame's first `Enter` decides its parent, so no frame contains itself."""
+    """`frame` comes in set for each `Enter`. The first one decides a frame's parent, so no frame contains itself."""
     is_open = np.zeros(len(parent), np.bool_)
     for n in order:
         around = OUTSIDE

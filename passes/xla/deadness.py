@@ -36,9 +36,8 @@ def _batches(graph: Graph, chosen: index.Mask) -> list[tuple[int, list[Node]]]:
     order = order[chosen[order]]
     if frames(graph).names:
         rank = np.argsort(cycle_graph(graph).topological_order())
-        order = order[
-            np.argsort(rank[np.where(outermost[order] == OUTSIDE, order, len(graph) + outermost[order])], kind="stable")
-        ]
+        vertex = np.where(outermost[order] == OUTSIDE, order, len(graph) + outermost[order])
+        order = order[np.argsort(rank[vertex], kind="stable")]
     runs = itertools.groupby(order.tolist(), outermost.tolist().__getitem__)
     return [(frame, [graph.nodes[n] for n in run]) for frame, run in runs]
 

@@ -1,4 +1,4 @@
-"""A remark for every node. Nothing here runs until someone reads the remarks, and no search until they read the words."""
+"""A remark for every node. Nothing here runs until the remarks are read, and no search until their words are."""
 
 from __future__ import annotations
 

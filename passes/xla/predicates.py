@@ -12,7 +12,8 @@ from operator import attrgetter
 
 import attrs
 
-MAX_DEPTH = 8  # how deep simplification, and wording, may recurse
+MAX_DEPTH = 8  # how deep simplification may recurse
+MAX_WORDED_TERMS = 4
 
 
 class Kind(enum.IntEnum):
@@ -41,7 +42,7 @@ class Predicate:
     def __str__(self) -> str:
         if not self.operands and self.kind is not Kind.SYMBOL:
             return "always" if self.kind is Kind.AND else "never"
-        return f"when {self._words(3)}"
+        return f"when {self._words(2)}"
 
     def _words(self, depth: int) -> str:
         if self.kind is Kind.SYMBOL:
@@ -53,12 +54,13 @@ class Predicate:
         if self.kind is Kind.NOT:
             inner = self.operands[0]._words(depth - 1)
             return f"{inner.removesuffix('true')}false" if inner.endswith(" is true") else f"not ({inner})"
+        terms = [each for each in self.operands if each.operands or each.kind is not self.kind]
         words = [
             f"({each._words(depth - 1)})" if each.kind in (Kind.AND, Kind.OR) else each._words(depth)
-            for each in self.operands[:MAX_DEPTH]
+            for each in terms[:MAX_WORDED_TERMS]
         ]
-        words += ["..."] * (len(self.operands) > MAX_DEPTH)
-        return f" {self.kind.name.lower()} ".join(words) or str(self)
+        words += ["..."] * (len(terms) > MAX_WORDED_TERMS)
+        return f" {self.kind.name.lower()} ".join(words) or ("true" if self.kind is Kind.AND else "false")
 
 
 class Predicates:
@@ -106,10 +108,10 @@ class Predicates:
         depth += 1
         if depth >= MAX_DEPTH:
             return self._plain(kind, operands)
-        terms = list(dict.fromkeys(term for p in operands for term in (p.operands if p.kind is kind else (p,))))
+        terms, given = _flatten(kind, operands)
         if len(terms) == 1:
             return terms[0]
-        given, negated = set(terms), {self.negation(term, depth) for term in terms}
+        negated = {self.negation(term, depth) for term in terms}
         if kind is Kind.AND:
             terms = self._leave_loops(terms, negated, depth)
         for term in terms:
@@ -143,6 +145,18 @@ class Predicates:
         if key not in self._interned:
             self._interned[key] = Predicate(len(self._interned), *key)
         return self._interned[key]
+
+
+def _flatten(kind: Kind, operands: Iterable[Predicate]) -> tuple[list[Predicate], set[Predicate]]:
+    """The distinct terms, with one level of nesting undone, and all that was met on the way."""
+    terms, met = list[Predicate](), set[Predicate]()
+    for operand in operands:
+        if operand not in met:
+            terms += (
+                p for p in dict.fromkeys(operand.operands if operand.kind is kind else (operand,)) if p not in met
+            )
+            met.update((operand, *operand.operands) if operand.kind is kind else (operand,))
+    return terms, met
 
 
 def _dual(kind: Kind) -> Kind:

@@ -83,7 +83,7 @@ LOOP_VARYING_CONSTANT = Reason(
 )
 
 # It could be compiled, but has too little company.
-_SMALL = "its group has {size} ops that count, under the minimum of {min_size}"
+_SMALL = "its group is too small ({size} of the {min_size} ops needed)"
 _APART = f"{_SMALL}, and cannot join {{neighbour!r}}: {{why}}"
 TOO_SMALL = Reason("too-small", f"{_SMALL}, and no neighbour can be compiled", "lower min_size")
 CYCLE = Reason("cycle", _APART, "make the nodes on that path compilable, or lower min_size")

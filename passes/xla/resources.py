@@ -1,8 +1,8 @@
 """The order of resource ops. An XLA cluster does all its reads first and all its writes last.
 
-So no path within one may lead from a write to a read, even of another variable: two handles may be aliases. Listing such
-pairs takes quadratic space. Instead each node has two bits, which hold within its group: a write leads to it, and it
-leads to a read. A path between two groups that can merge stays inside them, so it shows on one edge between the two.
+So no path within one may lead from a write to a read, even of another variable: two handles may be aliases. Listing
+such pairs takes quadratic space. Instead each node has two bits, which hold within its group: a write leads to it, and
+it leads to a read. A path between two groups that can merge stays inside them, so it shows on one edge between them.
 """
 
 from __future__ import annotations
