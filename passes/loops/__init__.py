@@ -1,0 +1,1 @@
+"""What `raise-control-flow`, `simplify-loops` and `unroll-loops` are made of."""

@@ -1,0 +1,53 @@
+"""Which nodes read state, which do more than that, and which of those may move to another graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from passman.ir import Body, Module, Node, analysis, calls, index
+from passman.passes import hazards
+
+READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"})
+_REPORTS = frozenset({"Assert", "CheckNumerics", "Print", "PrintV2"})
+_ASSIGNMENTS = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
+_UPDATES = ("ResourceApply", "ResourceScatter", "ResourceSparseApply")
+_FUNCTIONAL = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES
+
+
+@analysis
+def writes(body: Body) -> index.Mask:
+    """The nodes with an effect other than reading a resource variable. Any use of a reference variable counts."""
+    graph, kinds, edges = body.graph, index.kinds(body.graph), index.edges(body.graph)
+    reads = kinds.map(lambda node: all(part.op in READS for part in _effects_within(body.module, node)))
+    found: index.Mask = hazards.effects(body) & ~reads
+    is_reference = kinds.map(lambda node: hazards.may_be_reference(body, node))
+    found[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = True
+    return found & ~index.is_op(graph, {"_Arg"})
+
+
+@analysis
+def after_writes(body: Body) -> index.Mask:
+    return hazards.downstream(body.graph, writes(body))
+
+
+def immovable(module: Module, node: Node) -> str | None:
+    """An op, in the node or in its callees, that may act otherwise if it is copied or moved to another graph."""
+    return next((part.op for part in _effects_within(module, node) if not _is_movable(part)), None)
+
+
+def _is_movable(node: Node) -> bool:
+    if "seed2" in node.attrs and node.op.startswith(("Random", "TruncatedNormal")):
+        return not node.attrs.get("seed") and not node.attrs["seed2"]  # each seeded copy would draw the same numbers
+    return node.op in READS | _REPORTS | _ASSIGNMENTS or node.op.startswith(_UPDATES)
+
+
+def _effects_within(module: Module, node: Node) -> Iterator[Node]:
+    """The node or the nodes of its callees, as far as they have effects of their own."""
+    if not calls.has_effects(module, node):
+        return
+    bodies = (module.functions[name].graph for name in sorted(calls.reachable(module, calls.callees(module, node))))
+    for part in (node, *(part for graph in bodies for part in index.forms(graph).values)):
+        is_call = part.op in _FUNCTIONAL or part.op in module.functions
+        is_understood = is_call and all(name in module.functions for name in calls.callees(module, part))
+        if part.op != "_Arg" and not is_understood and calls.has_effects(module, part):
+            yield part

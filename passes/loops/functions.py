@@ -1,0 +1,77 @@
+"""Make functions, and move nodes from one graph to another."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import zlib
+from collections.abc import Container, Iterable, Iterator
+
+import attrs
+
+from passman.ir import Attrs, Body, DType, Editor, Function, Graph, Module, Node, Shape, analysis, calls, index
+from passman.ir.graph import COLOCATION_PREFIX
+from passman.ir.module import CALL
+from passman.passes import hazards
+from passman.passes.implementations import with_alternatives
+from passman.passes.loops import ordering
+
+
+def define(edit: Editor, function: Function) -> Function:
+    """Add a function under a new name. A digest in the name lets two optimised models share one TensorFlow graph."""
+    stem = re.sub(r"_v[0-9a-f]{8}$", "", re.sub(r"[^A-Za-z0-9_]", "_", function.name))
+    text = repr([(node.name, node.op, node.inputs, node.attrs) for node in function.graph])
+    taken = {*edit.body.module.functions, *(other.name for other in edit.new_functions)}
+    names = (f"{stem}_v{zlib.crc32(text.encode(), salt):08x}" for salt in itertools.count())
+    name = next(name for name in names if name not in taken)
+    return edit.define(attrs.evolve(function, definition=attrs.evolve(function.definition, name=name)))
+
+
+def unused_names(stem: str, *taken: Container[str]) -> Iterator[str]:
+    names = (f"{stem}_{number}" for number in itertools.count())
+    return (name for name in names if not any(name in others for others in taken))
+
+
+def parameter(name: str, dtype: DType, position: int, shape: Shape) -> Node:
+    node = Function.parameter(name, dtype, position)
+    return node if dtype is DType.RESOURCE else attrs.evolve(node, attrs=node.attrs | {"_output_shapes": (shape,)})
+
+
+def retied(node: Node, names: dict[str, str]) -> Attrs:
+    """The attributes of a copy, which is colocated only with other copies."""
+    ties = tuple(COLOCATION_PREFIX + names[name] for name in node.colocated_with if name in names)
+    return node.attrs | {"_class": ties} if ties else node.attrs.without("_class")
+
+
+@analysis
+def tidied(body: Body) -> Body:
+    """A function without Identity nodes, and with only the control edges and targets that order effects."""
+    edit = body.edit()
+    for node in index.in_order(body.graph):
+        node = edit.update(node, controls=())
+        if node.op == "Identity" and not hazards.directives(node, ["_class"]) and not _is_special(body, node):
+            edit.redirect(node, node.inputs[0])
+            edit.remove(node)
+    graph = edit.graph()
+    graph = graph.with_same_edges(signatures={CALL: attrs.evolve(graph.signatures[CALL], targets=())})
+    return ordering.reconcile(body, body.module.with_graphs({body.name: graph})).body(body.name)
+
+
+def _is_special(body: Body, identity: Node) -> bool:
+    source = body.graph[identity.inputs[0]]
+    is_copy = source.op != "_Arg" and identity.device and identity.device != source.device
+    return bool(is_copy) or hazards.may_be_reference(body, source)
+
+
+def without_orphans(before: Module, after: Module) -> Module:
+    """Drop the functions that a rewrite has stopped using, including those that it made on the way."""
+    if after is before:
+        return before
+    spare = before.functions.keys() - with_alternatives(before, calls.live_functions(before))
+    kept = calls.reachable(after, spare) | with_alternatives(after, calls.live_functions(after))
+    return after.without_functions(after.functions.keys() - kept)
+
+
+def nodes_of(graph: Graph, ops: Iterable[str]) -> list[Node]:
+    """The nodes with one of these ops, each after its inputs."""
+    return hazards.in_order(graph, index.is_op(graph, set(ops)))

@@ -1,0 +1,70 @@
+"""The condition under which each node of a Switch/Merge graph is alive."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from passman.ir import Body, Node, Value, analysis, index
+from passman.passes import hazards
+
+_SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+
+
+class Side(NamedTuple):
+    """That a Switch on this predicate sends its value to this port."""
+
+    predicate: Value
+    port: int
+
+
+Guard: TypeAlias = frozenset[Side]  # all must hold
+
+
+class Guards:
+    def __init__(self, body: Body) -> None:
+        self.body, self.graph = body, body.graph
+        self._nodes: dict[str, Guard] = {}
+        self.joins: dict[str, Value] = {}  # the predicate of each Merge that joins the two sides of one
+        for node in hazards.in_order(self.graph, hazards.conditional(self.graph)):
+            is_merge = node.op in ("Merge", "RefMerge")
+            self._nodes[node.name] = self._merged(node) if is_merge else self._joint(node)
+
+    def of_node(self, name: str) -> Guard:
+        return self._nodes.get(name, frozenset())
+
+    def of_value(self, value: Value) -> Guard:
+        node = self.graph[value]
+        if node.op not in _SWITCHES:
+            return self.of_node(node.name)
+        predicate = self.predicate(node)
+        leaves_loop = self.graph[predicate].op == "LoopCond" and not value.port  # as every loop does in the end
+        return self.of_node(node.name) | (set() if leaves_loop else {Side(predicate, value.port)})
+
+    def predicate(self, switch: Node) -> Value:
+        value = switch.inputs[1]
+        while (node := self.graph[value]).op == "Identity" and node.name not in self.graph.feeds:
+            if hazards.may_be_reference(self.body, self.graph[node.inputs[0]]):
+                break
+            value = node.inputs[0]
+        return value
+
+    def _joint(self, node: Node) -> Guard:
+        return frozenset[Side]().union(*map(self.of_value, node.inputs), *map(self.of_node, node.controls))
+
+    def _merged(self, merge: Node) -> Guard:
+        forward = [self.of_value(v) for v in merge.inputs if self.graph[v].op not in index.BACK_EDGE_OPS]
+        if len(forward) == 1:
+            return forward[0]
+        if len(forward) == len(merge.inputs) == 2:
+            a, b = forward
+            if len(a - b) == len(b - a) == 1 and len({side.predicate for side in a ^ b}) == 1:
+                if {side.port for side in a ^ b} == {0, 1}:
+                    self.joins[merge.name] = min(a ^ b).predicate
+                    return a & b
+        common = frozenset.intersection(*forward) if forward else frozenset()
+        return common | {Side(merge.output(), -1)}  # a condition that equals no other
+
+
+@analysis
+def guards(body: Body) -> Guards:
+    return Guards(body)

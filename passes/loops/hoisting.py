@@ -1,0 +1,72 @@
+"""Compute before a loop what is the same in all its iterations."""
+
+from __future__ import annotations
+
+from passman import Context, Reason
+from passman.ir import Body, DType, Editor, Module, Node, Value, calls, index
+from passman.ir.inference import infer
+from passman.passes import hazards
+from passman.passes.loops import effects
+from passman.passes.loops.functions import retied
+from passman.passes.loops.loop import Draft, Loop, loops
+
+HOISTED = Reason("hoisted", "{count} values that are the same in every iteration are now computed before it")
+
+
+def hoist(body: Body, context: Context) -> Module:
+    edit = body.edit()
+    for loop in loops(body):
+        # A loop that may not run at all may be guarding an op that would fail.
+        if loop.trips and (count := _hoist(edit, loop)):
+            context.remark(HOISTED, loop.node, count=count)
+    return edit.finish()
+
+
+def _hoist(edit: Editor, loop: Loop) -> int:
+    graph, (fixed, constant) = loop.body.graph, _invariant_nodes(loop)
+    wanted = (*(value for node in graph if node.name not in fixed for value in node.inputs), *loop.results)
+    values = [value for value in dict.fromkeys(wanted) if value.node in fixed and value.node not in constant]
+    if not values:
+        return 0
+    needed = index.ancestors(graph, (value.node for value in values)) & ~index.is_op(graph, {"_Arg"})
+    names = _copy_out(edit, loop, hazards.in_order(graph, needed))
+    draft, known = Draft(edit, loop), infer(loop.outer).callee(loop.node, loop.body.name or "")
+    for value in values:
+        dtype = loop.body.dtype(value)
+        assert dtype and known
+        draft.body.redirect(value, draft.pass_in(Value(names[value.node], value.port), dtype, known.type(value).shape))
+    for name in fixed - constant:
+        draft.body.remove(name)
+    draft.apply()
+    return len(values)
+
+
+def _invariant_nodes(loop: Loop) -> tuple[set[str], set[str]]:
+    """The nodes that may be hoisted, and those among them that depend on constants alone and so need not be."""
+    fixed, constant, may_read = set[str](), set[str](), not loop.writes
+    for node in index.in_order(loop.body.graph):
+        if all(value.node in fixed or value in loop.invariants for value in node.inputs) and _may_move(loop, node):
+            if (may_read and node.op in effects.READS) or not calls.has_effects(loop.body.module, node):
+                fixed.add(node.name)
+                if all(value.node in constant for value in node.inputs):
+                    constant.add(node.name)
+    return fixed, constant
+
+
+def _may_move(loop: Loop, node: Node) -> bool:
+    ports = loop.body.ports(node)
+    if not ports or node.op == "_Arg" or node.controls or hazards.directives(node, ["_class"]):
+        return False
+    return loop.can_host(node) and all(p.dtype not in (None, DType.VARIANT, DType.RESOURCE) for p in ports.outputs)
+
+
+def _copy_out(edit: Editor, loop: Loop, nodes: list[Node]) -> dict[str, str]:
+    outer, names = loop.outer.graph, dict[str, str]()
+    before = dict.fromkeys([*(value.node for value in loop.node.inputs), *loop.node.controls])
+    written = tuple(name for name in before if effects.after_writes(loop.outer)[outer.ids[name]])
+    for node in nodes:
+        inputs = tuple(loop.invariants.get(value) or Value(names[value.node], value.port) for value in node.inputs)
+        controls = written if node.op in effects.READS else ()
+        name, device = edit.fresh_name(f"{loop.node.name}/{node.name}"), node.device or loop.node.device
+        names[node.name] = edit.insert(Node(name, node.op, inputs, controls, retied(node, names), device)).name
+    return names

@@ -1,0 +1,103 @@
+"""What raising a cond and raising a loop have in common: checking a set of nodes, and making a function of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from passman.ir import Body, DType, Editor, Function, Graph, Node, Shape, Value, calls, index
+from passman.passes import hazards
+from passman.passes.loops import effects, functions
+
+_SUPPLIED = frozenset({"Placeholder", "PlaceholderV2"})
+
+
+class Declined(Exception):
+    """The control flow must stay as it is. The argument says why."""
+
+
+def upstream(graph: Graph, roots: Iterable[str], is_inside: Callable[[str], bool]) -> dict[str, Node]:
+    """The roots and all that they need, as far as `is_inside` holds."""
+    found, stack = dict[str, Node](), list(roots)
+    while stack:
+        name = stack.pop()
+        if name not in found and is_inside(name):
+            node = found[name] = graph[name]
+            stack += (*(value.node for value in node.inputs), *node.controls)
+    return found
+
+
+def check_movable(body: Body, nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.name in body.graph.feeds:
+            raise Declined(f"{node.name} is fed")
+        if any(hazards.may_be_reference(body, each) for each in (node, *map(body.graph.__getitem__, node.inputs))):
+            raise Declined(f"{node.name} may use a reference variable")
+        if op := effects.immovable(body.module, node) or (node.op if node.op in _SUPPLIED else None):
+            raise Declined(f"it holds {op}, which may act otherwise in a function")
+
+
+def check_fusable(body: Body, results: Sequence[str]) -> None:
+    """One node is to compute all these results, so to ask for one is to run what any of them needs."""
+    graph = body.graph
+    if body.name is not None:  # a call has all its arguments, and runs all its effects
+        return
+    written = effects.writes(body) & ~index.is_op(graph, {"VariableV2", "Identity"})
+    demands = (written | index.is_op(graph, _SUPPLIED)) & index.ancestors(graph, results)
+    affected = index.descendants(graph, results) & index.mask(graph, graph.roots)
+    # A loop has an Exit for each variable, wanted or not. To fetch an unused one may come to need the loop's feeds.
+    unused = index.is_op(graph, {"Exit"}) & index.mask(graph, presumed(body))
+    for name in hazards.names(graph, demands):
+        spared = unused if graph[name].op in _SUPPLIED else False
+        if others := hazards.names(graph, affected & ~(index.descendants(graph, [name]) | spared)):
+            raise Declined(f"{others[0]} would come to need {name}")
+
+
+def presumed(body: Body) -> set[str]:
+    """The nodes that are exported only because they are sinks."""
+    graph, sinks = body.graph, body.module.presumed_fetches if body.name is None else frozenset()
+    declared = graph.feeds.union(*(signature.roots for signature in graph.signatures.values()))
+    named = {name for key, name in graph.exports.items() if key not in sinks}
+    return set(graph.exported - named - declared)
+
+
+def outline(
+    edit: Editor,
+    name: str,
+    nodes: Mapping[str, Node],
+    params: Sequence[tuple[DType, Shape]],
+    bound: Mapping[Value, int],
+    results: Sequence[Value],
+) -> Function:
+    """A function of these nodes. `bound` says which parameter stands for each value that they read from outside."""
+    body, names = edit.body, functions.unused_names("arg", nodes)
+    args = [functions.parameter(next(names), dtype, position, shape) for position, (dtype, shape) in enumerate(params)]
+    inside = {name: name for name in nodes}
+
+    def moved(value: Value) -> Value:
+        return args[bound[value]].output() if value in bound else value
+
+    def copy(node: Node) -> Node:
+        controls = tuple(name for name in node.controls if name in nodes)
+        return Node(
+            node.name, node.op, tuple(map(moved, node.inputs)), controls, functions.retied(node, inside), node.device
+        )
+
+    ordered = sorted(nodes.values(), key=lambda node: body.graph.ids[node.name])
+    targets = [node.name for node in ordered if calls.has_effects(body.module, node)]
+    returned = [(moved(value), dtype_of(body, value)) for value in results]
+    name = re.sub(r"^[^A-Za-z]*", "", name)
+    function = Function.build(name, [*args, *map(copy, ordered)], returned, targets=targets, is_stateful=bool(targets))
+    graph = functions.tidied(body.module.with_functions([function]).body(function.name)).graph
+    return functions.define(edit, Function(function.definition, graph))
+
+
+def dtype_of(body: Body, value: Value) -> DType:
+    dtype = body.dtype(value)
+    assert dtype, "check_movable refuses unknown ops"
+    return dtype
+
+
+def become_identity(edit: Editor, node: Node, value: Value) -> None:
+    """A Merge or an Exit keeps its name, and now hands on a result of the If or the While."""
+    edit.update(node, op="Identity", inputs=[value], attrs={"T": node.attrs["T"]})

@@ -1,0 +1,69 @@
+"""Put a copy of a loop's body in its place for each iteration."""
+
+from __future__ import annotations
+
+from passman.ir import Editor, Module, Node, Value, index
+from passman.passes import hazards
+from passman.passes.loops import effects, ordering
+from passman.passes.loops.functions import retied
+from passman.passes.loops.loop import Loop
+
+
+def obstacle(loop: Loop) -> str | None:
+    if loop.trips is None:
+        return "its trip count is unknown"
+    if effects.writes(loop.cond).any():
+        return "its condition has effects"
+    for node in loop.body.graph:
+        if node.op != "_Arg" and (op := effects.immovable(loop.body.module, node)):
+            return f"copies of {op} may not act as one does"
+        if not loop.can_host(node):
+            return f"the top graph would come to need {node.device}"
+    return None
+
+
+def size(loop: Loop) -> int:
+    """About how many nodes unrolling makes. An iteration counts for one even if it is empty."""
+    return (loop.trips or 0) * max(sum(1 for node in loop.body.graph if node.inputs), 1)
+
+
+def unroll(loop: Loop) -> Module:
+    edit, node = loop.outer.edit(), loop.node
+    ordered = set(hazards.names(loop.body.graph, hazards.effects(loop.body)))
+    # Without effects nothing needs to wait, so that the iterations of one loop can overlap those of the next.
+    last = (_start(edit, node),) if ordered else ()
+    nodes = [part for part in index.in_order(loop.body.graph) if part.op != "_Arg"]
+    values, names = node.inputs, dict[str, str]()
+    for trip in range(loop.trips or 0):
+        arguments = dict(zip(loop.params, values, strict=True))
+        for part in nodes:
+            if part.op != "Const" or not trip:
+                name = edit.fresh_name(f"{node.name}/{trip}/{part.name}")
+                inputs = tuple(arguments.get(v) or Value(names[v.node], v.port) for v in part.inputs)
+                controls = (*map(names.__getitem__, part.controls), *(last if part.name in ordered else ()))
+                copy = Node(name, part.op, inputs, controls, retied(part, names), part.device or node.device)
+                names[part.name] = edit.insert(copy).name
+        values = tuple(arguments.get(v) or Value(names[v.node], v.port) for v in loop.results)
+        if ordered:
+            done = sorted(names[name] for name in ordered)
+            last = (edit.add("NoOp", name=f"{node.name}/{trip}/done", controls=done, device=node.device).name,)
+    _replace(edit, node, values, last)
+    return ordering.finish(edit)
+
+
+def _start(edit: Editor, node: Node) -> str:
+    graph, sequenced = edit.body.graph, hazards.sequenced(edit.body)
+    before = dict.fromkeys([*(value.node for value in node.inputs), *node.controls])
+    awaited = (name for name in before if sequenced[graph.ids[name]])
+    return edit.add("NoOp", name=f"{node.name}/start", controls=awaited, device=node.device).name
+
+
+def _replace(edit: Editor, node: Node, values: tuple[Value, ...], last: tuple[str, ...]) -> None:
+    if node.name in edit.body.graph.exported:
+        edit.replace(edit.update(node, controls=last), *values)
+        return
+    for port, value in enumerate(values):
+        if last:
+            value = edit.add("Identity", value, name=f"{node.name}/result", controls=last, device=node.device).output()
+        edit.redirect(node.output(port), value)
+    edit.remove(edit.update(node, inputs=(), controls=last))
