@@ -1,4 +1,4 @@
-"""Turn Switch/Merge control flow into If and While, innermost first. `loops.conds` and `loops.frames` know the forms."""
+"""Turn Switch/Merge control flow into If and While, innermost first. See `loops.conds` and `loops.frames`."""
 
 from __future__ import annotations
 
@@ -49,13 +49,10 @@ def _raise_all(body: Body, context: Context) -> Module:
 
 
 def _independent(body: Body, ready: list[Cond | Frame]) -> Iterator[Cond | Frame]:
-    """Regions that can be raised at once. One with several results ties them together, which its neighbours must see."""
-    if not any(isinstance(region, Cond) for region in ready):
-        candidates = ready
-    else:
-        candidates = [region for region in ready if isinstance(region, Cond)]
+    """Regions that can be raised at once. One with several results ties them, which its neighbours must see."""
+    candidates: list[Cond | Frame] = [region for region in ready if isinstance(region, Cond)]
     related = np.zeros(len(body.graph), np.bool_)
-    for region in candidates:
+    for region in candidates or ready:
         names = [node.name for node in region.results]
         if isinstance(region, Cond) and len(names) == 1:
             yield region

@@ -57,10 +57,9 @@ class Guards:
             return forward[0]
         if len(forward) == len(merge.inputs) == 2:
             a, b = forward
-            if len(a - b) == len(b - a) == 1 and len({side.predicate for side in a ^ b}) == 1:
-                if {side.port for side in a ^ b} == {0, 1}:
-                    self.joins[merge.name] = min(a ^ b).predicate
-                    return a & b
+            if len(a - b) == len(b - a) == 1 and a ^ b == {Side(min(a ^ b).predicate, port) for port in (0, 1)}:
+                self.joins[merge.name] = min(a ^ b).predicate
+                return a & b
         common = frozenset.intersection(*forward) if forward else frozenset()
         return common | {Side(merge.output(), -1)}  # a condition that equals no other
 

@@ -45,11 +45,12 @@ def _invariant_nodes(loop: Loop) -> tuple[set[str], set[str]]:
     """The nodes that may be hoisted, and those among them that depend on constants alone and so need not be."""
     fixed, constant, may_read = set[str](), set[str](), not loop.writes
     for node in index.in_order(loop.body.graph):
-        if all(value.node in fixed or value in loop.invariants for value in node.inputs) and _may_move(loop, node):
-            if (may_read and node.op in effects.READS) or not calls.has_effects(loop.body.module, node):
-                fixed.add(node.name)
-                if all(value.node in constant for value in node.inputs):
-                    constant.add(node.name)
+        is_fixed = all(value.node in fixed or value in loop.invariants for value in node.inputs)
+        is_repeatable = (may_read and node.op in effects.READS) or not calls.has_effects(loop.body.module, node)
+        if is_fixed and is_repeatable and _may_move(loop, node):
+            fixed.add(node.name)
+            if all(value.node in constant for value in node.inputs):
+                constant.add(node.name)
     return fixed, constant
 
 
