@@ -8,7 +8,7 @@ from passman.ir import DeviceName, ModelError
 
 
 class DeviceClash(ModelError):
-    """No single device can run an XLA cluster. `devices` holds two that exclude each other, or none if none was given."""
+    """No single device can run an XLA cluster. `devices` holds two that exclude each other, if there were any."""
 
     def __init__(self, cause: str, *devices: DeviceName) -> None:
         super().__init__(f"{cause}: {' and '.join(device.spelling for device in devices)}" if devices else cause)

@@ -1,0 +1,76 @@
+"""The `encapsulate` pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from passman import Context, Pass, Reason, Remark, option
+from passman.ir import Body, Graph, Module, calls, index
+from passman.passes.xla import must_compile, without_xla_clusters, xla_cluster
+
+if TYPE_CHECKING:
+    from passman.passes.xla.outlining import Call
+
+COMPILED = Reason("compiled", "is compiled in the call {call}, which runs {callee} for {cluster}")
+
+
+@attrs.frozen
+class Encapsulate(Pass):
+    """Turn each marked XLA cluster into calls that stock TensorFlow compiles."""
+
+    is_idempotent = True
+
+    min_size: int = option(4, "the fewest ops that make a piece of a split XLA cluster worth a call")
+
+    def run(self, module: Module, context: Context) -> Module:
+        if not any(map(_has_marks, module.bodies())):
+            return module
+        from passman.passes.xla import bodies, outlining, pieces, recompiling  # these import Numba
+
+        library, graphs = bodies.Bodies(module), dict[str | None, Graph]()
+        interpreted = _roots(module)
+        for body in _callers_first(module):
+            if body.name in interpreted and _has_marks(body):
+                division = pieces.Division(body, max(self.min_size, 1))
+                graphs[body.name], made = outlining.outline(body, division.pieces, library)
+                context.remark_lazily(functools.partial(_destinations, body, made))
+                context.remark_lazily(functools.partial(recompiling.recompilations, body, made))
+                context.remark_lazily(division.remarks)
+            else:
+                graphs[body.name] = without_xla_clusters(body.graph)
+            if body.name in interpreted:
+                sites = (node for node in index.kinds(graphs[body.name]).values if not must_compile(node))
+                interpreted.update(name for node in sites for name in calls.callees(module, node))
+        result = module.with_graphs(graphs).with_functions(library.functions())
+        return result.without_functions(module.functions.keys() - calls.reachable(result, _roots(module)))
+
+
+def _has_marks(body: Body) -> bool:
+    return any(map(xla_cluster, index.forms(body.graph).values))
+
+
+def _roots(module: Module) -> set[str | None]:
+    """The bodies that may run without being compiled, whatever becomes of their callers."""
+    called = {name for callees in calls.call_graph(module).values() for name in callees}
+    swappable = {name for name, function in module.functions.items() if "api_implements" in function.attrs}
+    return {
+        None,
+        *module.exported_functions,
+        *swappable,
+        *(module.functions.keys() - (called & {*calls.bottom_up(module)})),
+    }
+
+
+def _callers_first(module: Module) -> list[Body]:
+    ordered = dict.fromkeys([*calls.bottom_up(module), *module.functions, None])
+    return [module.body(name) for name in reversed(ordered)]
+
+
+def _destinations(body: Body, made: Sequence[Call]) -> Iterator[Remark]:
+    for call in made:
+        details = {"call": call.name, "callee": call.function, "cluster": call.piece.cluster}
+        yield from (Remark(COMPILED, node.name, body.name, details) for node in call.piece.members)

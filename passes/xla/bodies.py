@@ -1,0 +1,81 @@
+"""The functions that compiled calls run: free of marks and devices, and each written once."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable
+
+import attrs
+
+from passman.ir import Attrs, FuncRef, Function, Module, Node, calls, index
+from passman.ir.graph import NO_DEVICE
+from passman.passes.xla.marks import ALREADY_CLUSTERED, CLUSTER
+
+_PLACING = (CLUSTER, ALREADY_CLUSTERED, "_class")
+# Grappler may swap a function that has these for another, or the loader may look for its partner.
+_INTERFACE = ("api_implements", "api_preferred_device", "forward_function_name", "backward_function_name")
+
+
+class Bodies:
+    """The functions to add to a module."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.added: dict[str, Function] = {}
+        self.by_structure: dict[Hashable, str] = {}
+        self._numbers = itertools.count()
+        self._forms: dict[tuple[str, int], tuple[str, Attrs]] = {}
+        self._interned: dict[Attrs, Attrs] = {}
+        self._twins = {name: self._fresh(f"{name}_xla") for name in self._with_devices_or_marks()}
+
+    def fresh_name(self) -> str:
+        return self._fresh(f"xla_cluster_{next(self._numbers)}")
+
+    def form(self, node: Node) -> tuple[str, Attrs]:
+        """A node's op and attributes inside a compiled body. Equal attributes are one object."""
+        key = node.op, id(node.attrs)
+        if key not in self._forms:
+            values = node.attrs.without(*_PLACING)
+            if not self._twins.keys().isdisjoint(values.callees):
+                values |= {name: self._redirected(value) for name, value in values.items()}
+            self._forms[key] = self._twins.get(node.op, node.op), self._interned.setdefault(values, values)
+        return self._forms[key]
+
+    def functions(self) -> list[Function]:
+        """What was added, and the bare twins of the functions that it calls."""
+        originals = {twin: name for name, twin in self._twins.items()}
+        functions = list(self.added.values())
+        for function in functions:
+            for node in index.kinds(function.graph).values:
+                for twin in (node.op, *node.attrs.callees):
+                    if twin in originals:
+                        functions.append(self._bare(self.module.functions[originals.pop(twin)], twin))
+        return functions
+
+    def _bare(self, function: Function, name: str) -> Function:
+        nodes = []
+        for node in function.graph:
+            op, values = self.form(node)
+            nodes.append(attrs.evolve(node, op=op, attrs=values, device=NO_DEVICE))
+        graph = function.graph.with_same_edges(nodes=tuple(nodes), exports={})
+        definition = attrs.evolve(function.definition, name=name)
+        return Function(definition, graph, function.attrs.without(*_INTERFACE), function.origin)
+
+    def _with_devices_or_marks(self) -> list[str]:
+        """On a named device Grappler fuses ops into some that XLA rejects, so such functions need a bare twin."""
+        found: dict[str, None] = {}
+        for name in calls.bottom_up(self.module):
+            graph = self.module.functions[name].graph
+            is_placed = any(index.devices(graph).values) or any(CLUSTER in n.attrs for n in index.forms(graph).values)
+            if is_placed or not found.keys().isdisjoint(calls.call_graph(self.module)[name]):
+                found[name] = None
+        return list(found)
+
+    def _redirected(self, value: object) -> object:
+        if type(value) is tuple:
+            return tuple(map(self._redirected, value))
+        return FuncRef(self._twins.get(value.name, value.name), value.attrs) if type(value) is FuncRef else value
+
+    def _fresh(self, wanted: str) -> str:
+        names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(1)))
+        return next(name for name in names if name not in self.module.functions and name not in self.added)

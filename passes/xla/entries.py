@@ -1,0 +1,117 @@
+"""Which entry points need each node. A compiled call runs all its members, so only nodes that agree may share one.
+
+The *main* entry points are kept strictly apart. Anything else that can be fetched only *taps* a value on a main path.
+Fetching a tap may compute more than it needs, but never needs another feed and never has another effect.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from passman.ir import Body, Graph, Node, calls, index, steps, walks
+from passman.ir.index import Ids, Mask
+from passman.passes.xla import ops
+from passman.passes.xla.partitions import Arcs, combined, reached_by
+
+_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+_VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
+_ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
+_VARIABLE_READS = frozenset({"ReadVariableOp", "ResourceGather", "VarIsInitializedOp", "VariableShape"})
+_VIEWS = ops.SHAPE_READERS | {"Identity", "IdentityN", "StopGradient", "NoOp", "Reshape", "Squeeze", "ExpandDims"}
+_VIEWS |= {"ZerosLike", "OnesLike", "Fill", "BroadcastGradientArgs", "StridedSlice", "Pack", "Const"}
+
+
+def feeds(graph: Graph) -> Mask:
+    """The nodes whose outputs a caller may supply."""
+    return index.mask(graph, graph.feeds) | index.is_op(graph, _PLACEHOLDERS)
+
+
+def exported_accesses(body: Body) -> Mask:
+    """Exported reads and writes of variables. Loaders look at the ops themselves, not just at their names."""
+    accesses = index.kinds(body.graph).map(lambda node: node.op in _VARIABLE_READS or _changes_variable(node))
+    return accesses & index.mask(body.graph, body.graph.exported)
+
+
+def needs(body: Body, in_loop: Mask) -> Ids:
+    """Numbers that are equal for nodes which may always run together, and 0 for those that nothing runs."""
+    graph, edges = body.graph, index.edges(body.graph)
+    fed, order = feeds(graph), index.order(graph)[::-1]
+    backwards = Arcs(edges.in_start, edges.source)
+    fetchable = (index.mask(graph, graph.roots) | (np.diff(edges.out_start) == 0)) & ~in_loop
+
+    # A fed node hides its inputs from its readers, and is an entry point of its own for when it is not fed.
+    teams = [_ids(graph, signature.roots) for signature in graph.signatures.values()]
+    teams.extend(np.flatnonzero(fed & (np.diff(edges.in_start) > 0)).astype(np.int32)[:, None])
+    if body.name is None and not (steps.STEP in graph.signatures or steps.public_signatures(graph)):
+        teams.extend(np.flatnonzero(fetchable & ~_side_views(graph)).astype(np.int32)[:, None])
+    seeds = np.concatenate([np.zeros(0, np.int32), *teams])
+    main = reached_by(backwards, order, seeds, np.arange(len(teams)).repeat([len(team) for team in teams]), fed)
+    if body.name is not None:
+        return main
+
+    others = np.flatnonzero(fetchable & (main == 0)).astype(np.int32)
+    aside = reached_by(backwards, order, others, others, fed | (main > 0))
+    taps = _taps(body, fetchable, main > 0, aside > 0)
+    tapped = reached_by(backwards, order, *_tap_teams(body, taps, main > 0, fed), fed)
+    return np.where((main > 0) | (aside > 0), combined(main, aside, tapped) + 1, 0).astype(np.int32)
+
+
+def _side_views(graph: Graph) -> Mask:
+    """Nodes that lead only to cheap views of values which real work goes on to use."""
+    edges, nowhere = index.edges(graph), np.zeros(len(graph), np.bool_)
+    work = walks.upstream(edges, ~index.is_op(graph, _VIEWS), nowhere)
+    goes_on = nowhere.copy()
+    goes_on[edges.source[work[edges.target]]] = True
+    return ~work & ~walks.downstream(edges, work & ~goes_on)
+
+
+def _taps(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> Mask:
+    """The nodes of the main paths that some other fetch ends at, or leaves the main paths from."""
+    edges, accesses = index.edges(body.graph), exported_accesses(body)
+    taps = fetchable.copy()
+    taps[edges.source[(is_aside | accesses)[edges.target]]] = True
+    return taps & is_main & ~accesses
+
+
+def _tap_teams(body: Body, taps: Mask, is_main: Mask, fed: Mask) -> tuple[Ids, Ids]:
+    """Seeds and their teams. A tap stands for all main nodes that depend on the same feeds and effects as it does."""
+    graph, edges = body.graph, index.edges(body.graph)
+    everyone = np.arange(len(graph), dtype=np.int32)
+    if not taps.any():
+        return everyone[:0], everyone[:0]
+    variables, chance = index.is_op(graph, _VARIABLES), index.is_op(graph, ops.STATEFUL_RANDOM)
+    effects = index.kinds(graph).map(lambda node: _has_lasting_effects(body, node)) & ~variables & ~chance
+    # All variables count as one demand, and all random numbers as one, or every layer would differ from the next.
+    demands = everyone[(fed | effects | variables | chance) & is_main]
+    teams = np.select([variables, chance], [len(graph), len(graph) + 1], everyone)[demands]
+    demand = reached_by(Arcs(edges.out_start, edges.target[edges.out_edge]), index.order(graph), demands, teams, fed)
+
+    varies = walks.downstream(edges, fed | effects)
+    exact = taps & (~varies | _before_initializers(graph, walks.downstream(edges, fed), fed))
+    widened = is_main & np.isin(demand, demand[taps & ~exact])
+    seeds = np.concatenate([everyone[exact], everyone[widened]])
+    return seeds, np.concatenate([everyone[exact], len(graph) + demand[widened]])
+
+
+def _before_initializers(graph: Graph, follows_a_feed: Mask, fed: Mask) -> Mask:
+    """What computes a variable's first value from a feed. It may run while other variables have no value yet."""
+    edges = index.edges(graph)
+    assigns = np.flatnonzero(index.is_op(graph, _ASSIGNMENTS))
+    variable = edges.source[edges.in_start[assigns]]
+    first = np.zeros(len(graph), np.bool_)
+    first[assigns[~np.isin(variable, variable[~follows_a_feed[assigns]])]] = True
+    return walks.upstream(edges, first, fed)
+
+
+def _has_lasting_effects(body: Body, node: Node) -> bool:
+    return node.op not in _VARIABLE_READS and calls.has_effects(body.module, node)
+
+
+def _changes_variable(node: Node) -> bool:
+    return node.op in ops.WRITES or node.op in ops.MODIFIES or node.op.startswith(ops.MODIFYING_PREFIXES)
+
+
+def _ids(graph: Graph, names: Iterable[str]) -> Ids:
+    return np.array([graph.ids[name] for name in names], np.int32)

@@ -1,0 +1,145 @@
+"""Nodes that XLA can compile, but that might then answer otherwise, fail, or compile again for every run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from passman import Reason, Remark
+from passman.ir import Body, DType, Module, Node, analysis, calls, index, walks
+from passman.ir.index import Mask
+from passman.ir.inference import infer
+from passman.passes.xla import tested
+from passman.passes.xla.constants import constant_parameters, is_loop_invariant
+from passman.passes.xla.variability import DATA_SHAPED, self_shaping, variability, varying_constants
+
+_UNTESTED = "turn off strict and avoid_untested_ops"
+_DYNAMIC = "give the tensor a fixed shape, or turn off strict and avoid_dynamic_shapes"
+RANDOM = Reason("random", "{op} gives other numbers under XLA", "turn off strict and avoid_random_ops")
+UNTESTED = Reason("untested-op", "no test compares XLA's {op} for {dtypes} with TensorFlow's", _UNTESTED)
+SATURATES = Reason("cast-differs", "XLA clamps a cast from {dtypes} where TensorFlow wraps around", _UNTESTED)
+LOSES_NAN = Reason("nan-differs", "XLA's {op} treats NaN otherwise than TensorFlow's", _UNTESTED)
+NO_GRADIENT = Reason("gradient-uncompilable", "XLA cannot compile the gradient of {op}, as training would", _UNTESTED)
+DYNAMIC_SHAPE = Reason("data-dependent-shape", "the shape of one of its tensors depends on data", _DYNAMIC)
+VARYING_CONSTANT = Reason("varying-constant", "XLA needs an input of it as a constant, but that is data", _DYNAMIC)
+UNSTEADY = Reason("unsteady-shape", "its results may differ in shape between branches or iterations", _DYNAMIC)
+CALLEE = Reason("hazard-in-callee", "it runs function {function!r}, whose node {node!r} stays out: {why}", "{advice}")
+
+_RANDOM = re.compile("Random|Multinomial|TruncatedNormal|^Rng|^Stateful(Uniform|Standard)|Stochastic|StatelessShuffle")
+_NO_GRADIENT = frozenset({"ResizeNearestNeighbor"})
+_NAN_TESTS = frozenset({"IsNan", "IsFinite", "CheckNumerics", "CheckNumericsV2"})
+_FUNCTIONAL = calls.IFS | calls.CASES | calls.WHILES
+
+
+def hazards(body: Body, *, untested_ops: bool, random_ops: bool, dynamic_shapes: bool) -> Mapping[str, Remark]:
+    """The nodes that the stricter rules keep out of XLA, each with the first rule that does."""
+    return _hazards(
+        body,
+        _in_functions(body.module, untested_ops, random_ops, dynamic_shapes),
+        untested_ops,
+        random_ops,
+        dynamic_shapes,
+    )
+
+
+@analysis
+def _in_functions(module: Module, untested_ops: bool, random_ops: bool, dynamic_shapes: bool) -> Mapping[str, Remark]:
+    """One hazard of each function that has any, as a remark for its callers."""
+    found: dict[str, Remark] = {}
+    for name in calls.bottom_up(module):
+        first = next(iter(_hazards(module.body(name), found, untested_ops, random_ops, dynamic_shapes).values()), None)
+        if first:
+            details = {"function": name, "node": first.node, "why": first.message, "advice": first.advice}
+            found[name] = first if first.reason is CALLEE else Remark(CALLEE, details=details)
+    return found
+
+
+def _hazards(
+    body: Body, callees: Mapping[str, Remark], untested_ops: bool, random_ops: bool, dynamic_shapes: bool
+) -> dict[str, Remark]:
+    graph, kinds, found = body.graph, index.kinds(body.graph), dict[str, Remark]()
+
+    def note(n: int, cause: Remark) -> None:
+        name = graph.nodes[n].name
+        found.setdefault(name, Remark(cause.reason, name, body.name, cause.details))
+
+    causes = [_by_kind(body.module, node, callees, untested_ops, random_ops) for node in kinds.values]
+    for n in np.flatnonzero(np.array(list(map(bool, causes)), np.bool_)[kinds.ids]).tolist():
+        note(n, causes[kinds.ids[n]] or Remark(UNTESTED))
+    rules = [*([(LOSES_NAN, _hiding_nan(body))] if untested_ops else []), *(_by_shape(body) if dynamic_shapes else [])]
+    for reason, nodes in rules:
+        for n in np.flatnonzero(nodes & ~index.is_op(graph, {"_Arg"})).tolist():
+            note(n, Remark(reason, details={"op": graph.nodes[n].op}))
+    return found
+
+
+def _by_kind(
+    module: Module, node: Node, callees: Mapping[str, Remark], untested_ops: bool, random_ops: bool
+) -> Remark | None:
+    dtypes = tested.typing(node)
+    details = {"op": node.op, "dtypes": " to ".join(map(str, dtypes)) or "these types"}
+    if random_ops and _RANDOM.search(node.op) and node.op not in module.functions:
+        return Remark(RANDOM, details=details)
+    if untested_ops and node.op != "_Arg" and node.op not in module.functions and not tested.is_tested(node):
+        return Remark(_why_untested(node.op, dtypes), details=details)
+    return next((callees[name] for name in calls.callees(module, node) if name in callees), None)
+
+
+def _why_untested(op: str, dtypes: tested.Typing) -> Reason:
+    is_float = bool(dtypes) and dtypes[0].is_float
+    if op == "Cast" and is_float and dtypes[-1].is_integer and (dtypes[-1].itemsize or 0) < 4:
+        return SATURATES
+    if op in ("Max", "Min") and is_float:
+        return LOSES_NAN
+    return NO_GRADIENT if op in _NO_GRADIENT else UNTESTED
+
+
+def _hiding_nan(body: Body) -> Mask:
+    """A model that looks for NaN expects to meet it, so nothing on the way there may lose one."""
+    graph, testing = body.graph, _testing_for_nan(body.module)
+    sensitive = index.kinds(graph).map(
+        lambda node: node.op in tested.NAN_SENSITIVE and _may_hide_nan(node.op, tested.typing(node))
+    )
+    if testing - {body.name} or (testing and body.name is not None):
+        return sensitive
+    return sensitive & walks.upstream(index.edges(graph), index.is_op(graph, _NAN_TESTS), np.zeros_like(sensitive))
+
+
+def _may_hide_nan(op: str, dtypes: tested.Typing) -> bool:
+    return bool(dtypes) and dtypes[0].is_float and not (op == "Cast" and dtypes[-1].is_float)
+
+
+@analysis
+def _testing_for_nan(module: Module) -> set[str | None]:
+    return {body.name for body in module.bodies() if any(n.op in _NAN_TESTS for n in index.kinds(body.graph).values)}
+
+
+def _by_shape(body: Body) -> Iterator[tuple[Reason, Mask]]:
+    graph, edges, found = body.graph, index.edges(body.graph), variability(body)
+
+    def readers(chosen: Mask) -> Mask:
+        return np.bincount(edges.target[chosen], minlength=len(graph)) > 0
+
+    shaping = self_shaping(body.module)
+    sources = index.kinds(graph).map(
+        lambda node: node.op in DATA_SHAPED or not shaping.isdisjoint(calls.callees(body.module, node))
+    )
+    yield DYNAMIC_SHAPE, sources | readers(found.shape[edges.source] & (edges.slot != index.CONTROL))
+    yield VARYING_CONSTANT, readers(varying_constants(body, found))
+    functional = (graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, _FUNCTIONAL)).tolist())
+    yield UNSTEADY, index.mask(graph, (node.name for node in functional if not _is_steady(body, node)))
+
+
+def _is_steady(body: Body, node: Node) -> bool:
+    """XLA needs one shape for each result of a branch or a loop. Only a static shape is sure to be one."""
+    module, facts = body.module, infer(body).outputs(node)
+    ports = [port for port, fact in enumerate(facts) if fact.dtype not in (DType.RESOURCE, DType.VARIANT)]
+    if node.op in calls.WHILES:
+        loop = module.functions.get(node.attrs["body"].name)
+        needed = (i for name in node.attrs.callees for i in constant_parameters(module).get(name, ()))
+        if loop is None or not all(is_loop_invariant(loop, position) for position in needed):
+            return False
+        ports = [port for port in ports if not is_loop_invariant(loop, port)]
+    return all(facts[port].shape.static is not None for port in ports)

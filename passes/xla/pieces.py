@@ -1,0 +1,193 @@
+"""Divide a body's XLA clusters into pieces, each of which can become one compiled call."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+import attrs
+import numpy as np
+
+from passman import Reason, Remark
+from passman.ir import Body, DeviceName, DType, Graph, Node, calls, index
+from passman.ir.graph import NO_DEVICE
+from passman.ir.index import Ids, Mask
+from passman.passes.xla import entries, ops, vetting
+from passman.passes.xla.cycle_graph import OUTSIDE, frames
+from passman.passes.xla.deadness import liveness
+from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
+from passman.passes.xla.handles import handles
+from passman.passes.xla.literals import literals
+from passman.passes.xla.marks import COMPILE, xla_cluster
+from passman.passes.xla.partitions import NONE, Arcs, combined, stages, strong_components
+
+UNUSED = Reason("unused", "stays outside {cluster}: no entry point needs it")
+LIST = Reason("list-at-boundary", "stays outside {cluster}: a tensor list cannot enter or leave a compiled call")
+SMALL = Reason("piece-too-small", "stays outside {cluster}: its piece of that XLA cluster is too small for a call")
+FRAMES = Reason("tangled-loops", "stays outside {cluster}: the loops of this graph do not nest properly")
+CYCLE = Reason("cycle-split", "{cluster} becomes several calls: a path leaves it and comes back")
+
+_NO_WORK = frozenset({"Const", "Identity", "IdentityN", "NoOp", "ReadVariableOp", "VarIsInitializedOp"})
+
+
+@attrs.frozen
+class Piece:
+    cluster: str
+    members: list[Node]  # no literal is among them
+    device: DeviceName
+
+
+@attrs.define(slots=False)
+class Division:
+    """The pieces of one body, and why each other marked node is in none."""
+
+    body: Body
+    min_size: int
+    _refused: list[tuple[Reason, Mask]] = attrs.Factory(list)
+    _on_cycles: set[int] = attrs.Factory(set)
+
+    def __attrs_post_init__(self) -> None:
+        graph, forms = self.body.graph, index.forms(self.body.graph)
+        self._names = list(dict.fromkeys(filter(None, map(xla_cluster, forms.values))))
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self._names)}
+        self._cluster = forms.map(lambda node: numbers.get(xla_cluster(node), NONE), np.int32)
+        self._is_literal = index.mask(graph, literals(graph))
+        self._is_member = (self._cluster != NONE) & ~vetting.large_literals(self.body)
+
+    @functools.cached_property
+    def pieces(self) -> list[Piece]:
+        for reason, refused in vetting.refusals(self.body, self._is_member):
+            self._refuse(reason, refused)
+        piece = self._divide()
+        self._refuse(SMALL, ~self._is_worth_a_call(piece))
+        members = np.flatnonzero(self._is_member & ~self._is_literal)
+        nodes = self.body.graph.nodes
+        return [
+            Piece(self._names[self._cluster[ids[0]]], [nodes[n] for n in ids.tolist()], self._device(ids) or NO_DEVICE)
+            for ids in sorted(_runs(members, piece), key=lambda ids: int(ids[0]))
+        ]
+
+    def remarks(self) -> Iterator[Remark]:
+        for cluster in sorted(self._on_cycles):
+            yield Remark(CYCLE, None, self.body.name, {"cluster": self._names[cluster]})
+        for reason, refused in self._refused:
+            for n in np.flatnonzero(refused & ~self._is_literal).tolist():
+                node = self.body.graph.nodes[n]
+                yield Remark(reason, node.name, self.body.name, {"cluster": xla_cluster(node), "op": node.op})
+
+    def _refuse(self, reason: Reason, nodes: Mask) -> bool:
+        refused = nodes & self._is_member
+        if refused.any():
+            self._refused.append((reason, refused))
+            self._is_member = self._is_member & ~refused
+        return bool(refused.any())
+
+    def _divide(self) -> Ids:
+        """Each node's piece. Contracting the pieces leaves no cycle, even if contracting the XLA clusters would."""
+        graph = self.body.graph
+        size, frame, arcs = len(graph), frames(graph).of_node, _with_frames(graph)
+        component = strong_components(arcs)
+        if component.max() + 1 < len(component) or frames(graph).mismatched is not None:
+            self._refuse(FRAMES, self._is_member)
+            return self._cluster
+        order = np.argsort(-component).astype(np.int32)
+        needs = entries.needs(self.body, (frame != OUTSIDE) & ~index.is_op(graph, ops.EXITS))
+        self._refuse(UNUSED, needs == 0)
+        group = self._by_device(combined(self._cluster, needs, frame, liveness(graph).ids))
+        while True:
+            padded = np.full(len(order), NONE, np.int32)
+            padded[:size][self._is_member] = group[self._is_member]
+            stage = stages(arcs, order, padded)[:size]
+            piece = np.where(self._is_member, combined(group, stage), NONE).astype(np.int32)
+            if not self._refuse(LIST, self._loose_lists(piece)):
+                break
+        distinct = np.unique(piece, return_index=True)[1]
+        distinct = distinct[self._is_member[distinct]]
+        self._on_cycles = set(self._cluster[distinct[np.bincount(group[distinct])[group[distinct]] > 1]].tolist())
+        return piece
+
+    def _loose_lists(self, piece: Ids) -> Mask:
+        """All that handle a tensor list which is also seen outside one piece."""
+        graph, edges = self.body.graph, index.edges(self.body.graph)
+        holders = vetting.touches(self.body, DType.VARIANT)
+        if not (holders & self._is_member).any():
+            return holders
+        near = np.flatnonzero(holders[edges.source] & (edges.slot != index.CONTROL))
+        ends = zip(edges.source[near].tolist(), edges.port[near].tolist(), strict=True)
+        links = near[[self.body.dtype(graph.nodes[n].output(port)) is DType.VARIANT for n, port in ends]]
+        tails, heads = edges.source[links], edges.target[links]
+        family = strong_components(Arcs.of(len(graph), np.append(tails, heads), np.append(heads, tails)))
+        results = (value for signature in graph.signatures.values() for value in signature.outputs.values())
+        seen = index.mask(graph, [*graph.exported, *(v.node for v in results if self.body.dtype(v) is DType.VARIANT)])
+        seen[tails[piece[tails] != piece[heads]]] = True
+        return holders & np.isin(family, family[seen & holders])
+
+    def _is_worth_a_call(self, piece: Ids) -> Mask:
+        """An XLA cluster that was marked below the minimum size is still wanted, but no fragment of it."""
+        graph = self.body.graph
+        piece, cluster = piece + 1, self._cluster + 1
+        works = ~index.is_op(graph, _NO_WORK)
+        insists = index.forms(graph).map(
+            lambda node: node.attrs.get(COMPILE) is True or bool(calls.callees(self.body.module, node))
+        )
+        size = np.bincount(piece, works * np.where(insists, self.min_size, 1))[piece]
+        return np.asarray(size >= np.bincount(cluster, works)[cluster].clip(1, self.min_size))
+
+    # Devices
+
+    def _by_device(self, group: Ids) -> Ids:
+        """Split the groups whose members cannot share a device."""
+        apart = np.zeros(len(group), np.bool_)
+        for ids in _runs(np.flatnonzero(self._is_member & (self._pins.ids > 0)), group):
+            apart[ids] = self._device(ids) is None
+        return combined(group, np.where(np.isin(group, group[apart]), self._pins.ids, 0))
+
+    def _device(self, members: Ids) -> DeviceName | None:
+        return _one_device([self._pins.values[pin] for pin in np.unique(self._pins.ids[members]).tolist() if pin])
+
+    @functools.cached_property
+    def _pins(self) -> index.Column[tuple[DeviceName, bool]]:
+        """Each node's device and whether a variable holds it there. Number 0 is no pin."""
+        graph, numbers = self.body.graph, defaultdict[tuple[DeviceName, bool], int](lambda: len(numbers))
+        numbers[NO_DEVICE, False] = 0
+        ids = np.where(self._is_literal, 0, index.devices(graph).map(lambda device: numbers[device, False], np.int32))
+        for n in np.flatnonzero(self._is_member & vetting.touches(self.body, DType.RESOURCE)).tolist():
+            node = graph.nodes[n]
+            taken = (value for value in node.inputs if self.body.dtype(value) is DType.RESOURCE)
+            homes = [*(handles(self.body).source(value).device for value in taken), node.device]
+            if any(homes):
+                ids[n] = numbers[next(filter(None, homes)), True]
+        return index.Column(list(numbers), ids)
+
+
+def _one_device(pins: Collection[tuple[DeviceName, bool]]) -> DeviceName | None:
+    """The pin for a call whose members have these pins, or None if there is none."""
+    devices = [device for device, _ in pins]
+    merged = functools.reduce(DeviceName.filled_from, devices, NO_DEVICE)
+    if all(map(merged.specialises, devices)):
+        return next((device for device in devices if device == merged), merged)
+    try:
+        picked = pick_device_for_xla(devices)
+    except DeviceClash:
+        return None
+    return picked if all(picked.specialises(device) for device, is_held in pins if is_held) else None
+
+
+def _runs(ids: np.ndarray, key: Ids) -> list[Ids]:
+    """These ids, in one array for each key."""
+    ids = ids[np.argsort(key[ids], kind="stable")]
+    return np.split(ids, np.flatnonzero(np.diff(key[ids])) + 1) if len(ids) else []
+
+
+def _with_frames(graph: Graph) -> Arcs:
+    """The forward edges, with one more vertex for each loop between its entries and its exits.
+
+    TensorFlow finishes no iteration until every `Enter` has run, whichever of them an `Exit` reads.
+    """
+    edges, loops = index.edges(graph), frames(graph)
+    forward = ~index.is_op(graph, index.BACK_EDGE_OPS)[edges.source]
+    enters, exits = (np.flatnonzero(index.is_op(graph, names)) for names in (ops.ENTERS, ops.EXITS))
+    tails = np.concatenate([edges.source[forward], enters, len(graph) + loops.of_node[exits]])
+    heads = np.concatenate([edges.target[forward], len(graph) + loops.of_node[enters], exits])
+    return Arcs.of(len(graph) + len(loops.names), tails, heads)

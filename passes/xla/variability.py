@@ -1,0 +1,151 @@
+"""Which values, and which shapes, depend on data rather than on constants and the shapes of the feeds."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from passman.ir import Body, DType, Module, Node, analysis, calls, index
+from passman.ir.index import Edges, Ids, Mask
+from passman.ir.inference import infer
+from passman.ir.jit import kernel
+from passman.passes.xla import entries, ops
+from passman.passes.xla.constants import constant_edges, is_loop_invariant
+
+# The shapes of their outputs depend on the values of their inputs.
+DATA_SHAPED = frozenset(
+    """Bincount DenseBincount DynamicPartition ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 Where
+    SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum
+    NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
+    StringSplit StringSplitV2 UnicodeDecode DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeRaw DecodeWav
+    SparseFillEmptyRows RaggedRange RaggedGather RaggedTensorToSparse RaggedTensorToTensor CTCGreedyDecoder
+    CTCBeamSearchDecoder SetStaticDimensionBounds XlaSetDynamicDimensionSize""".split()  # noqa: SIM905
+)
+_FORWARDS_FIRST = ops.SWITCHES | {"_SwitchN"}
+
+
+class Variability(NamedTuple):
+    """For each node: whether the values, and whether the shapes, of its outputs depend on data."""
+
+    value: Mask
+    shape: Mask
+
+
+def variability(body: Body) -> Variability:
+    return _by_body(body.module)[body.name]
+
+
+def varying_constants(body: Body, found: Variability) -> Mask:
+    """The edges that bring data to an input which XLA needs as a constant."""
+    return constant_edges(body) & found.value[index.edges(body.graph).source]
+
+
+@analysis
+def self_shaping(module: Module) -> set[str]:
+    """The functions in which a shape depends on data whatever the arguments are."""
+    found = module.functions.keys() - set(calls.bottom_up(module))
+    for name in calls.bottom_up(module):
+        body = module.body(name)
+        nowhere = np.zeros(len(body.graph), np.bool_)
+        given = Variability(nowhere, nowhere)
+        if _solve(body, given, found, refine=False).shape.any():
+            found.add(name)
+    return found
+
+
+@analysis
+def _by_body(module: Module) -> Mapping[str | None, Variability]:
+    """Callers before callees. A parameter varies if it does at any call, or if anyone may call the function."""
+    ordered, called = calls.bottom_up(module), {name for names in calls.call_graph(module).values() for name in names}
+    closed = (called & set(ordered)) - module.exported_functions
+    passed = defaultdict[str | None, dict[str, tuple[bool, bool]]](dict)
+    found = {}
+    for name in reversed(dict.fromkeys([*ordered, *module.functions, None])):
+        body, params = module.body(name), passed[name]
+        value = entries.feeds(body.graph)
+        if name in closed and params:
+            value = index.mask(body.graph, (param for param, (varies, _) in params.items() if varies))
+        shape = index.mask(body.graph, (param for param, (_, varies) in params.items() if varies))
+        found[name] = _solve(body, Variability(value, shape), self_shaping(module), refine=True)
+        for n in np.flatnonzero(index.kinds(body.graph).map(lambda node: bool(calls.callees(module, node)))).tolist():
+            _pass_on(body, body.graph.nodes[n], found[name], passed)
+    return found
+
+
+def _pass_on(
+    body: Body, call: Node, found: Variability, passed: defaultdict[str | None, dict[str, tuple[bool, bool]]]
+) -> None:
+    module, sources = body.module, [body.graph.ids[value.node] for value in call.inputs]
+    loop = module.functions.get(call.attrs["body"].name) if call.op in calls.WHILES else None
+    is_understood = loop or calls.callee(module, call) or call.op in calls.IFS | calls.CASES
+    for name in module.functions.keys() & calls.callees(module, call):
+        params = module.functions[name].params
+        for position, param in enumerate(params):
+            slot = position + len(sources) - len(params)
+            value, shape = True, False
+            if is_understood and slot >= 0:
+                is_carried = loop is not None and not is_loop_invariant(loop, position)
+                value, shape = bool(found.value[sources[slot]]) or is_carried, bool(found.shape[sources[slot]])
+            earlier = passed[name].get(param.node, (False, False))
+            passed[name][param.node] = earlier[0] or value, earlier[1] or shape
+
+
+def _solve(body: Body, given: Variability, shaping: set[str], refine: bool) -> Variability:
+    graph, module, edges = body.graph, body.module, index.edges(body.graph)
+    kinds = index.kinds(graph)
+    stateful = kinds.map(lambda n: n.op not in ("_Arg", "CheckNumerics") and calls.has_effects(module, n))
+    value = given.value | (stateful & ~index.is_op(graph, ops.SHAPE_READERS)) | index.is_op(graph, ops.MERGES)
+    shape = given.shape | kinds.map(lambda n: n.op in DATA_SHAPED or not shaping.isdisjoint(calls.callees(module, n)))
+    shape |= _growing(body)
+    followed = (edges.slot == 0) | ((edges.slot > 0) & ~index.is_op(graph, _FORWARDS_FIRST)[edges.target])
+    rules = edges, index.order(graph), followed, constant_edges(body), index.is_op(graph, ops.SHAPE_READERS)
+
+    fixed = np.zeros(len(graph), np.bool_)
+    found = Variability(*_propagate(*rules, fixed, value.copy(), shape.copy()))
+    if not (refine and found.shape.any()):
+        return found
+    for n in np.flatnonzero(found.shape).tolist():
+        fixed[n] = all(fact.shape.static is not None for fact in infer(body).outputs(graph.nodes[n]))
+    return Variability(*_propagate(*rules, fixed, value | shape, shape & ~fixed))
+
+
+def _growing(body: Body) -> Mask:
+    """The loop variables of Switch/Merge loops that lose some of their shape on the way round."""
+    graph = body.graph
+    growing = index.is_op(graph, ops.MERGES)
+    for n in np.flatnonzero(growing).tolist():
+        merge = graph.nodes[n]
+        starts = [value for value in merge.inputs if graph[value].op in ops.ENTERS]
+        is_tensor = merge.attrs.get("T") is not DType.VARIANT
+        growing[n] = is_tensor and any(body.type(start) != body.type(merge.output()) for start in starts)
+    return growing
+
+
+@kernel
+def _propagate(
+    edges: Edges,
+    order: Ids,
+    followed: Mask,
+    is_constant: Mask,
+    reads_shape: Mask,
+    fixed: Mask,
+    value: Mask,
+    shape: Mask,
+) -> tuple[Mask, Mask]:
+    changed = True
+    while changed:  # once more for each turn that it takes through a loop
+        changed = False
+        for n in order:
+            varies, reshapes = value[n], shape[n]
+            for e in range(edges.in_start[n], edges.in_start[n + 1]):
+                if followed[e]:
+                    source = edges.source[e]
+                    varies |= shape[source] or (value[source] and not reads_shape[n])
+                    reshapes |= not fixed[n] and (shape[source] or (value[source] and is_constant[e]))
+            varies |= reshapes
+            changed |= varies != value[n] or reshapes != shape[n]
+            value[n], shape[n] = varies, reshapes
+    return value, shape
