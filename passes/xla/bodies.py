@@ -11,7 +11,8 @@ from passman.ir import Attrs, FuncRef, Function, Module, Node, calls, index
 from passman.ir.graph import NO_DEVICE
 from passman.passes.xla.marks import ALREADY_CLUSTERED, CLUSTER
 
-_PLACING = (CLUSTER, ALREADY_CLUSTERED, "_class")
+_LOWER = "_lower_using_switch_merge"  # Grappler would obey it even here, and XLA has no kernel for Enter
+_PLACING = (CLUSTER, ALREADY_CLUSTERED, "_class", _LOWER)
 # Grappler may swap a function that has these for another, or the loader may look for its partner.
 _INTERFACE = ("api_implements", "api_preferred_device", "forward_function_name", "backward_function_name")
 
@@ -66,7 +67,8 @@ class Bodies:
         found: dict[str, None] = {}
         for name in calls.bottom_up(self.module):
             graph = self.module.functions[name].graph
-            is_placed = any(index.devices(graph).values) or any(CLUSTER in n.attrs for n in index.forms(graph).values)
+            is_marked = any(CLUSTER in node.attrs or _LOWER in node.attrs for node in index.forms(graph).values)
+            is_placed = is_marked or any(index.devices(graph).values)
             if is_placed or not found.keys().isdisjoint(calls.call_graph(self.module)[name]):
                 found[name] = None
         return list(found)
