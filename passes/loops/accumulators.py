@@ -43,6 +43,17 @@ def release_sinks(body: Body, context: Context) -> Module:
     return ordering.sweep(module.with_graphs({None: graph}).body())
 
 
+def release_waits(body: Body, context: Context) -> Module:
+    """`tf.gradients` makes each gradient wait for all that a loop returns, which would keep every list alive."""
+    graph, edit = body.graph, body.edit()
+    readers = (user for loop in loops(body) for user in index.users(graph, loop.node.name) if user.op == "Identity")
+    lists = {node.name for node in readers if node.attrs["T"] is DType.VARIANT and not node.controls} - graph.feeds
+    for user in {user.name: user for name in lists for user in index.users(graph, name)}.values():
+        if not hazards.conditional(graph)[graph.ids[user.name]]:
+            edit.update(user, controls=[name for name in user.controls if name not in lists])
+    return ordering.finish(edit)
+
+
 def forward_pushed(body: Body, context: Context) -> Module:
     """Where every item of a list is one value, such as a weight, give that value to the loop that pops them."""
     edit = body.edit()

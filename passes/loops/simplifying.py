@@ -9,6 +9,7 @@ from passman.passes.loops.functions import without_orphans
 
 _REWRITES = (
     accumulators.release_sinks,
+    accumulators.release_waits,
     variables.bypass_results,
     variables.drop_dead,
     variables.specialise,
