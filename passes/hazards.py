@@ -6,11 +6,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, analysis, calls, index
+from passman.ir import Body, Graph, Node, analysis, index
+from passman.ir.sequencing import CONTROL_FLOW as CONTROL_FLOW
+from passman.ir.sequencing import conditional as conditional
+from passman.ir.sequencing import downstream as downstream
+from passman.ir.sequencing import effects as effects
+from passman.ir.sequencing import names as names
+from passman.ir.sequencing import sequenced as sequenced
 
-CONTROL_FLOW = frozenset(
-    prefix + op for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration") for prefix in ("", "Ref")
-) | {"_SwitchN", "LoopCond"}
 CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
 # Attributes that describe a node without asking anything of whoever runs it.
 NOTES = (
@@ -21,41 +24,12 @@ NOTES = (
     "_read_only_resource_inputs",
     "_collective_manager_ids",
 )
-# TensorFlow marks these stateful, but they give the same value whenever they run.
-_HANDLES = frozenset({"_Arg", "VarHandleOp"})
-
-
-def names(graph: Graph, chosen: index.Mask) -> list[str]:
-    return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
 
 
 def in_order(graph: Graph, chosen: index.Mask) -> list[Node]:
     """The chosen nodes, each after its inputs."""
     order = index.order(graph) if chosen.any() else np.empty(0, np.int32)
     return [graph.nodes[n] for n in order[chosen[order]].tolist()]
-
-
-def downstream(graph: Graph, chosen: index.Mask) -> index.Mask:
-    """The chosen nodes, and all that need them."""
-    return index.descendants(graph, names(graph, chosen)) if chosen.any() else chosen
-
-
-@analysis
-def effects(body: Body) -> index.Mask:
-    """The nodes for which it matters whether and when they run."""
-    return index.kinds(body.graph).map(lambda node: node.op not in _HANDLES and calls.has_effects(body.module, node))
-
-
-@analysis
-def conditional(graph: Graph) -> index.Mask:
-    """The nodes that may be dead, or inside the frame of a Switch/Merge loop."""
-    return downstream(graph, index.is_op(graph, CONTROL_FLOW))
-
-
-@analysis
-def sequenced(body: Body) -> index.Mask:
-    """The nodes that are worth waiting for: they are conditional, or have or follow an effect."""
-    return conditional(body.graph) | downstream(body.graph, effects(body))
 
 
 @analysis

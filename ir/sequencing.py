@@ -1,0 +1,43 @@
+"""Which nodes it matters to wait for: those with effects, and those that Switch/Merge control flow may leave dead."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passman.ir import calls, index
+from passman.ir.caching import analysis
+from passman.ir.graph import Graph
+from passman.ir.module import Body
+
+CONTROL_FLOW = frozenset(
+    prefix + op for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration") for prefix in ("", "Ref")
+) | {"_SwitchN", "LoopCond"}
+# TensorFlow marks these stateful, but they give the same value whenever they run.
+_HANDLES = frozenset({"_Arg", "VarHandleOp"})
+
+
+def names(graph: Graph, chosen: index.Mask) -> list[str]:
+    return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
+
+
+def downstream(graph: Graph, chosen: index.Mask) -> index.Mask:
+    """The chosen nodes, and all that need them."""
+    return index.descendants(graph, names(graph, chosen)) if chosen.any() else chosen
+
+
+@analysis
+def effects(body: Body) -> index.Mask:
+    """The nodes for which it matters whether and when they run."""
+    return index.kinds(body.graph).map(lambda node: node.op not in _HANDLES and calls.has_effects(body.module, node))
+
+
+@analysis
+def conditional(graph: Graph) -> index.Mask:
+    """The nodes that may be dead, or inside the frame of a Switch/Merge loop."""
+    return downstream(graph, index.is_op(graph, CONTROL_FLOW))
+
+
+@analysis
+def sequenced(body: Body) -> index.Mask:
+    """The nodes that are worth waiting for: they are conditional, or have or follow an effect."""
+    return conditional(body.graph) | downstream(body.graph, effects(body))
