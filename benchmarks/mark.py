@@ -4,9 +4,11 @@
 
 ZOO is a folder written by zoo.py, with those models and deep_1000000. Both sides get the same graph, placed on one CPU.
 passman's time covers the pass and every analysis that it needs, on a module with no cached analysis, with Numba warm.
+It also places and marks function bodies, which TensorFlow leaves until they are called.
 Exits with 1 if a clustering is illegal or too small, or a target is missed.
 """
 
+import gc
 import resource
 import sys
 from collections.abc import Callable
@@ -35,10 +37,14 @@ def placed(zoo: Path, name: str) -> ir.Module:
 
 def cold(module: ir.Module) -> ir.Module:
     """An equal module that has computed nothing yet, down to what its attribute sets cache."""
-    copies = {id(node.attrs): node.attrs for node in module.graph}
-    copies = {key: ir.Attrs(values, values.spelling) for key, values in copies.items()}
-    nodes = tuple(ir.Node(n.name, n.op, n.inputs, n.controls, copies[id(n.attrs)], n.device) for n in module.graph)
-    return attrs.evolve(module, graph=attrs.evolve(module.graph, nodes=nodes))
+    shared = {id(node.attrs): node.attrs for body in module.bodies() for node in body}
+    copies = {key: ir.Attrs(values, values.spelling) for key, values in shared.items()}
+
+    def copy(graph: ir.Graph) -> ir.Graph:
+        nodes = (ir.Node(n.name, n.op, n.inputs, n.controls, copies[id(n.attrs)], n.device) for n in graph)
+        return attrs.evolve(graph, nodes=tuple(nodes))
+
+    return module.with_graphs({body.name: copy(body.graph) for body in module.bodies()})
 
 
 def mark(module: ir.Module) -> passman.Result:
@@ -46,7 +52,9 @@ def mark(module: ir.Module) -> passman.Result:
 
 
 def seconds(name: str, module: ir.Module) -> dict[str, float]:
-    return {name: mark(cold(module)).records[0].seconds}
+    fresh = cold(module)
+    gc.collect()
+    return {name: mark(fresh).records[0].seconds}
 
 
 def beside_tensorflow(zoo: Path, rounds: int, name: str, target: float) -> bool:

@@ -65,7 +65,15 @@ class Attrs(Mapping[str, Any]):
     @functools.cached_property
     def typing(self) -> Hashable:
         """The part that decides a node's ports and kernel: dtypes, counts, flags, callees and the kernel label."""
-        return frozenset([item for item in self._values.items() if _decides_typing(*item)])
+        deciding = []
+        for item in self._values.items():
+            value = item[1]
+            if type(value) is tuple:
+                if not value or type(value[0]) in (DType, FuncRef):
+                    deciding.append(item)
+            elif type(value) in _TYPING or item[0] == "_kernel":
+                deciding.append(item)
+        return frozenset(deciding)
 
     @functools.cached_property
     def callees(self) -> tuple[str, ...]:
@@ -105,12 +113,6 @@ Scalar: TypeAlias = str | int | float | bool | DType | Shape | Tensor | FuncRef
 Attribute: TypeAlias = Scalar | tuple[Scalar, ...] | AttrRef | Opaque
 
 _TYPING = frozenset({DType, int, bool, FuncRef, AttrRef})
-
-
-def _decides_typing(name: str, value: Any) -> bool:
-    if type(value) is tuple:
-        return not value or type(value[0]) in (DType, FuncRef)
-    return type(value) in _TYPING or name == "_kernel"
 
 
 def _bits(value: Any) -> Hashable:

@@ -27,7 +27,7 @@ _CONVERTERS: Mapping[str, Any] = {
 
 def complete_attrs(op: OpDef, input_dtypes: Sequence[DType | None], given: Mapping[str, Any]) -> Attrs:
     """All the attributes of a new node: those given, then those that its inputs imply, then the defaults."""
-    values = {name: _convert(op, name, value) for name, value in given.items()}
+    values = {name: convert_attr(op, name, value) for name, value in given.items()}
     position = 0
     for number, arg in enumerate(op.inputs):
         # A list whose length is not given takes all the inputs that the later arguments do not need.
@@ -61,7 +61,8 @@ def _implied(arg: ArgDef, dtypes: Sequence[DType | None]) -> dict[str, Attribute
     return implied
 
 
-def _convert(op: OpDef, name: str, value: Any) -> Any:
+def convert_attr(op: OpDef, name: str, value: Any) -> Any:
+    """A Python value as the type that the op gives this attribute."""
     if name.startswith("_") or isinstance(value, AttrRef | Opaque):
         return tuple(value) if isinstance(value, list) else value
     if name not in op.attrs:

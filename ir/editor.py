@@ -164,6 +164,17 @@ class Editor:
         inherited = (*(value.node for value in old.inputs), *old.controls)
         self._edits.removed[old.name] = inherited if after is None else (_name(after),)
 
+    def remove_unused(self, nodes: Iterable[str | Node]) -> None:
+        """Remove those of these nodes that nothing reads, waits for or names any more. Give users before producers."""
+        edits, graph = self._edits, self.body.graph
+        edited = (node for node in edits.nodes.values() if node.name not in edits.removed)
+        needed = {name for node in edited for name in (*map(_name, node.inputs), *node.controls)}
+        needed.update(map(_name, edits.redirected.values()), graph.roots, graph.feeds)
+        for name in map(_name, nodes):
+            users = index.users(graph, name) if name in graph else ()
+            if name not in needed and all(user.name in edits.nodes or user.name in edits.removed for user in users):
+                edits.removed.setdefault(name, (*map(_name, self.node(name).inputs), *self.node(name).controls))
+
     # Finishing
 
     def graph(self) -> Graph:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, count, repeat
 from operator import attrgetter, is_, itemgetter
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -69,7 +69,7 @@ def edges(graph: Graph) -> Edges:
 @analysis
 def forms(graph: Graph) -> Column[Node]:
     """Nodes by op and attribute set. Each value is the first node of that form."""
-    keys = list(zip(map(attrgetter("op"), graph.nodes), map(id, map(attrgetter("attrs"), graph.nodes)), strict=True))
+    keys = zip(map(attrgetter("op"), graph.nodes), map(id, map(attrgetter("attrs"), graph.nodes)), strict=True)
     return _intern(keys, graph.nodes)
 
 
@@ -80,7 +80,7 @@ def kinds(graph: Graph) -> Column[Node]:
     Each value is the first node of that kind. Even a huge graph has few.
     """
     fine = forms(graph)
-    coarse = _intern([(node.op, node.attrs.typing) for node in fine.values], fine.values)
+    coarse = _intern(map(attrgetter("op", "attrs.typing"), fine.values), fine.values)
     return Column(coarse.values, coarse.ids[fine.ids])
 
 
@@ -88,7 +88,9 @@ def kinds(graph: Graph) -> Column[Node]:
 def devices(graph: Graph) -> Column[DeviceName]:
     """Nodes by requested device, as it was spelt."""
     names = list(map(attrgetter("device"), graph.nodes))
-    fine = _intern(list(map(id, names)), names)
+    if names and all(map(is_, names, repeat(names[0]))):
+        return Column(names[:1], np.zeros(len(names), np.int32))
+    fine = _intern(map(id, names), names)
     coarse = _intern([name.spelling for name in fine.values], fine.values)
     return Column(coarse.values, coarse.ids[fine.ids])
 
@@ -150,11 +152,25 @@ def relabel(graph: Graph, *, attrs: Column[Attrs] | None = None, device: Column[
     new_attrs = map(attrs.values.__getitem__, attrs.ids.tolist()) if attrs else map(attrgetter("attrs"), nodes)
     new_devices = map(device.values.__getitem__, device.ids.tolist()) if device else map(attrgetter("device"), nodes)
     with bulk_allocation():
-        relabelled = tuple(
-            n if a is n.attrs and d is n.device else Node(n.name, n.op, n.inputs, n.controls, a, d, n.origin)
-            for n, a, d in zip(nodes, new_attrs, new_devices, strict=True)
-        )
+        relabelled = tuple(map(_relabelled, nodes, new_attrs, new_devices))
     return graph if all(map(is_, nodes, relabelled)) else graph.with_same_edges(nodes=relabelled)
+
+
+class _Thawed:
+    """A node's layout without its frozen `__setattr__`, which makes a node three times as slow to build."""
+
+    __slots__ = Node.__slots__
+
+
+def _relabelled(node: Node, values: Attrs, device: DeviceName) -> Node:
+    if values is node.attrs and device is node.device:
+        return node
+    new: Any = _Thawed()
+    new.name, new.op, new.origin = node.name, node.op, node.origin
+    new.inputs, new.controls = node.inputs, node.controls
+    new.attrs, new.device = values, device
+    new.__class__ = Node
+    return new  # type: ignore[no-any-return]
 
 
 def _index_edges(graph: Graph) -> Edges:
@@ -177,12 +193,13 @@ def _index_edges(graph: Graph) -> Edges:
     return Edges(source, port[by_target], target[by_target], slot[by_target], in_start, out_start, out_edge)
 
 
-def _intern(keys: Sequence[Hashable], items: Sequence[T]) -> Column[T]:
-    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    ids = _ids(map(numbers.__getitem__, keys))
-    first = np.empty(len(numbers), np.int32)
-    first[ids[::-1]] = np.arange(len(ids), dtype=np.int32)[::-1]
-    return Column([items[n] for n in first.tolist()], ids)
+def _intern(keys: Iterable[Hashable], items: Sequence[T]) -> Column[T]:
+    """One pass that keeps only the distinct keys: a list of them all would set off the cycle collector."""
+    first: dict[Hashable, int] = {}
+    first_alike = np.fromiter(map(first.setdefault, keys, count()), np.int32, len(items))
+    number = np.empty(len(items), np.int32)
+    number[list(first.values())] = np.arange(len(first))
+    return Column(list(map(items.__getitem__, first.values())), number[first_alike])
 
 
 def _ids(numbers: Iterable[int]) -> Ids:

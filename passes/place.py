@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 import attrs
-import numpy as np
 
 from passman import Context, Pass, Reason, Remark, ir, option
 from passman.ir import calls, index
+from passman.ir.caching import bulk_allocation
 from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
 from passman.passes.implementations import implementations, interfaces, with_alternatives
 from passman.passes.xla.marks import MUST_COMPILE
@@ -43,6 +43,7 @@ class Place(Pass):
     is_required = True
     is_idempotent = True
 
+    @bulk_allocation()
     def run(self, module: ir.Module, context: Context) -> ir.Module:
         devices = context.cluster.device_names
         soft = context.cluster.settings.soft_placement if self.soft is None else self.soft
@@ -79,7 +80,7 @@ def _write_all(
         name = placement.body.name
         if placement.conflicts:  # nothing calls it, so TensorFlow would not mind
             _report_conflicts([placement], context)
-        elif name in makers or placement.varies.any():
+        elif name in makers or placement.varies:
             context.inside(name).remark(MAKES_RESOURCE if name in makers else SHARED)
         else:
             graphs[name] = _written(placement)
@@ -97,13 +98,13 @@ def _write_unmet(
 
 
 def _written(placement: Placement) -> ir.Graph:
-    graph, pins = placement.body.graph, index.devices(placement.body.graph)
-    values, ids = [*placement.device.values, NO_DEVICE], placement.device.ids
-    if placement.body.name is not None:  # a parameter is no node in the file, so it cannot have a device
-        ids = np.where(index.is_op(graph, {"_Arg"}), np.int32(len(values) - 1), ids)
-    number = {device.spelling: position for position, device in enumerate(values)}
-    if not np.array_equal(pins.map(lambda pin: number.get(pin.spelling, -1), np.int32), ids):
-        graph = index.relabel(graph, device=index.Column(values, ids))
+    graph, function = placement.body.graph, placement.body.function
+    values, ids = [*placement.device.values, NO_DEVICE], placement.device.ids.copy()
+    if function:  # a parameter is no node in the file, so it cannot have a device
+        ids[[graph.ids[param.node] for param in function.params]] = len(values) - 1
+    # A node that has its device already should stay the very same node.
+    present = {pin.spelling: pin for pin in index.devices(graph).values}
+    graph = index.relabel(graph, device=index.Column([present.get(device.spelling, device) for device in values], ids))
     return _without_broken_ties(graph, placement) if placement.untied else graph
 
 

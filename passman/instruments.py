@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import attrs
 
 from passman import ir
@@ -11,6 +13,8 @@ from passman.results import PassError, Record
 
 class Instrument:
     """Override any of these. The time that they take is not counted against the pass."""
+
+    sees_broken: ClassVar[bool] = False  # whether `after` comes before the verifier, and so before any price
 
     def allows(self, record: Record, module: ir.Module) -> bool:
         """Return False to skip the pass."""

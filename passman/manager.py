@@ -42,7 +42,7 @@ class PassManager:
         check_order(self.pipeline, module)
         prices = Prices(self.cluster)
         built_in = [Verify()] * self._verify + [Price(prices)] * self._price
-        run = _Run(prices, (*built_in, *self._instruments))
+        run = _Run(prices, sorted([*built_in, *self._instruments], key=lambda instrument: not instrument.sees_broken))
         with self.cluster:
             self.cluster.initialize(module)
             final = Context(run, Record(self.pipeline, depth=-1)).run(self.pipeline, module)

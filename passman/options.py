@@ -57,7 +57,7 @@ def convert(cls: Callable[..., Any], given: Mapping[str, Any], owner: str) -> di
             value = [value]
         try:
             values[name] = _converter().structure(value, kind)
-        except (TypeError, ValueError, KeyError, cattrs.CattrsError):
+        except (TypeError, ValueError, KeyError, cattrs.errors.CattrsError):
             raise UsageError(f"{owner}: {key!r} must be {describe(kind)}, not {value!r}") from None
     return values
 
@@ -124,5 +124,5 @@ def _converter() -> cattrs.Converter:
 
     converter = cattrs.Converter(detailed_validation=False, forbid_extra_keys=True)
     for kind, accepted in {bool: (bool,), int: (int,), float: (int, float), str: (str, int, float)}.items():
-        converter.register_structure_hook_func(lambda t, kind=kind: t is kind, exactly(*accepted))  # type: ignore[misc]
+        converter.register_structure_hook(kind, exactly(*accepted))
     return converter

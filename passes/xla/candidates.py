@@ -157,7 +157,7 @@ def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
 
 
 def _avoid_hazards(body: Body, policy: Policy, out: Exclusions) -> None:
-    if not (policy.avoid_untested_ops or policy.avoid_random_ops or policy.avoid_dynamic_shapes):
+    if not policy.is_careful:
         return
     from passman.passes.xla.hazards import hazards  # it brings in shape inference, which nothing else here needs
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -29,6 +29,9 @@ def constant_parameters(module: Module) -> Mapping[str, Slots]:
     for name in calls.bottom_up(module):
         function = module.functions[name]
         graph = function.graph
+        if not any(_may_need_constants(module, node) for node in index.forms(graph).values):
+            known[name] = ()
+            continue
         needed = upstream(graph, _constant_edges(module, graph, known))
         known[name] = tuple(i for i, param in enumerate(function.params) if needed[graph.ids[param.node]])
     return known
@@ -83,9 +86,19 @@ def _spread(edges: Edges, order: Ids, wanted: Mask, followed: Mask, stops: Mask,
     return needed
 
 
+def _may_need_constants(module: Module, node: Node) -> bool:
+    return node.op in CONSTANT_ARGUMENTS or CONSTANT_INPUTS in node.attrs or bool(calls.callees(module, node))
+
+
 def _constant_edges(module: Module, graph: Graph, known: Mapping[str, Slots]) -> Mask:
-    forms, edges = index.forms(graph), index.edges(graph)
-    slots = (_constant_inputs(module, node, known) for node in forms.values)
+    forms, kinds, edges = index.forms(graph), index.kinds(graph), index.edges(graph)
+    usual = [_usual_constant_inputs(module, node, known) for node in kinds.values]
+    kind_of = np.empty(len(forms.values), np.int32)
+    kind_of[forms.ids] = kinds.ids
+    slots = (
+        _constant_inputs(module, node, known) if CONSTANT_INPUTS in node.attrs else usual[kind]
+        for node, kind in zip(forms.values, kind_of.tolist(), strict=True)
+    )
     keys = [form << 32 | slot for form, each in enumerate(slots) for slot in each]
     if not keys:
         return np.zeros(len(edges.slot), np.bool_)
@@ -94,11 +107,17 @@ def _constant_edges(module: Module, graph: Graph, known: Mapping[str, Slots]) ->
 
 def _constant_inputs(module: Module, node: Node, known: Mapping[str, Slots]) -> Slots:
     names = node.attrs.get(CONSTANT_INPUTS)
-    if type(names) is not tuple:
-        names = CONSTANT_ARGUMENTS.get(node.op)
-    if names is not None:
-        ports = module.body().ports(node)
-        return tuple(slot for slot, port in enumerate(ports.inputs if ports else ()) if port.arg in names)
+    return _slots_named(module, node, names) if type(names) is tuple else _usual_constant_inputs(module, node, known)
+
+
+def _slots_named(module: Module, node: Node, names: Container[str]) -> Slots:
+    ports = module.body().ports(node)
+    return tuple(slot for slot, port in enumerate(ports.inputs if ports else ()) if port.arg in names)
+
+
+def _usual_constant_inputs(module: Module, node: Node, known: Mapping[str, Slots]) -> Slots:
+    if node.op in CONSTANT_ARGUMENTS:
+        return _slots_named(module, node, CONSTANT_ARGUMENTS[node.op])
     if callee := calls.callee(module, node):
         return known.get(callee.name, ())
     if node.op in calls.IFS or node.op in calls.CASES:

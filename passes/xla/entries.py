@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, calls, index, steps, walks
+from passman.ir import Body, Graph, Node, analysis, calls, index, steps, walks
 from passman.ir.index import Ids, Mask
 from passman.passes.xla import ops
 from passman.passes.xla.partitions import Arcs, combined, reached_by
@@ -23,6 +23,7 @@ _VIEWS = ops.SHAPE_READERS | {"Identity", "IdentityN", "StopGradient", "NoOp", "
 _VIEWS |= {"ZerosLike", "OnesLike", "Fill", "BroadcastGradientArgs", "StridedSlice", "Pack", "Const"}
 
 
+@analysis
 def feeds(graph: Graph) -> Mask:
     """The nodes whose outputs a caller may supply."""
     return index.mask(graph, graph.feeds) | index.is_op(graph, _PLACEHOLDERS)
@@ -53,8 +54,7 @@ def needs(body: Body, in_loop: Mask) -> Ids:
 
     others = np.flatnonzero(fetchable & (main == 0)).astype(np.int32)
     aside = reached_by(backwards, order, others, others, fed | (main > 0))
-    taps = _taps(body, fetchable, main > 0, aside > 0)
-    tapped = reached_by(backwards, order, *_tap_teams(body, taps, main > 0, fed), fed)
+    tapped = reached_by(backwards, order, *_tap_teams(body, fetchable, main > 0, aside > 0), fed)
     return np.where((main > 0) | (aside > 0), combined(main, aside, tapped) + 1, 0).astype(np.int32)
 
 
@@ -67,32 +67,44 @@ def _side_views(graph: Graph) -> Mask:
     return ~work & ~walks.downstream(edges, work & ~goes_on)
 
 
-def _taps(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> Mask:
-    """The nodes of the main paths that some other fetch ends at, or leaves the main paths from."""
-    edges, accesses = index.edges(body.graph), exported_accesses(body)
-    taps = fetchable.copy()
-    taps[edges.source[(is_aside | accesses)[edges.target]]] = True
-    return taps & is_main & ~accesses
+def _tap_teams(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> tuple[Ids, Ids]:
+    """Seeds, and their teams, for the main nodes that other fetches end at or branch off from.
 
+    A tapped value stands for all main nodes that depend on the same feeds and effects as it does. A tapped effect
+    stands for itself, in one team with the others that its reader waits for.
+    """
+    graph, edges, fed = body.graph, index.edges(body.graph), feeds(body.graph)
+    accesses, everyone = exported_accesses(body), np.arange(len(graph), dtype=np.int32)
+    effects = index.kinds(graph).map(lambda node: _has_lasting_effects(body, node))
+    branches = (is_main & ~accesses)[edges.source] & (is_aside | accesses)[edges.target]
+    waits = branches & effects[edges.source]
+    taps = fetchable & is_main & ~accesses
+    taps[edges.source[branches & ~waits]] = True
 
-def _tap_teams(body: Body, taps: Mask, is_main: Mask, fed: Mask) -> tuple[Ids, Ids]:
-    """Seeds and their teams. A tap stands for all main nodes that depend on the same feeds and effects as it does."""
-    graph, edges = body.graph, index.edges(body.graph)
-    everyone = np.arange(len(graph), dtype=np.int32)
-    if not taps.any():
-        return everyone[:0], everyone[:0]
-    variables, chance = index.is_op(graph, _VARIABLES), index.is_op(graph, ops.STATEFUL_RANDOM)
-    effects = index.kinds(graph).map(lambda node: _has_lasting_effects(body, node)) & ~variables & ~chance
-    # All variables count as one demand, and all random numbers as one, or every layer would differ from the next.
-    demands = everyone[(fed | effects | variables | chance) & is_main]
-    teams = np.select([variables, chance], [len(graph), len(graph) + 1], everyone)[demands]
-    demand = reached_by(Arcs(edges.out_start, edges.target[edges.out_edge]), index.order(graph), demands, teams, fed)
-
+    demand = _demands(graph, (fed | effects) & is_main)
     varies = walks.downstream(edges, fed | effects)
     exact = taps & (~varies | _before_initializers(graph, walks.downstream(edges, fed), fed))
     widened = is_main & np.isin(demand, demand[taps & ~exact])
-    seeds = np.concatenate([everyone[exact], everyone[widened]])
-    return seeds, np.concatenate([everyone[exact], len(graph) + demand[widened]])
+    seeds = np.concatenate([everyone[exact], edges.source[waits], everyone[widened]])
+    teams = [everyone[exact], len(graph) + edges.target[waits], 2 * len(graph) + demand[widened]]
+    return seeds, np.concatenate(teams)
+
+
+def _demands(graph: Graph, sources: Mask) -> Ids:
+    """Numbers that are equal for nodes which follow the same `sources`.
+
+    All variables together count as one more source, and all random ops as another: else no two layers would agree.
+    """
+    edges, variables, chance = (
+        index.edges(graph),
+        index.is_op(graph, _VARIABLES),
+        index.is_op(graph, ops.STATEFUL_RANDOM),
+    )
+    seeds = np.flatnonzero(sources | variables | chance).astype(np.int32)
+    teams = np.select([variables[seeds], chance[seeds]], [len(graph), len(graph) + 1], seeds)
+    return reached_by(
+        Arcs(edges.out_start, edges.target[edges.out_edge]), index.order(graph), seeds, teams, feeds(graph)
+    )
 
 
 def _before_initializers(graph: Graph, follows_a_feed: Mask, fed: Mask) -> Mask:
@@ -106,7 +118,7 @@ def _before_initializers(graph: Graph, follows_a_feed: Mask, fed: Mask) -> Mask:
 
 
 def _has_lasting_effects(body: Body, node: Node) -> bool:
-    return node.op not in _VARIABLE_READS and calls.has_effects(body.module, node)
+    return node.op not in _VARIABLE_READS | _VARIABLES | ops.STATEFUL_RANDOM and calls.has_effects(body.module, node)
 
 
 def _changes_variable(node: Node) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -24,59 +24,61 @@ from passman.passes.xla.policy import Policy
 from passman.remarks import Reason, Remark
 
 RemarkSink: TypeAlias = Callable[[Callable[[], Iterable[Remark]]], None]
+_SMALL_BODY = 100  # nodes
 # The ops that hand their functions to TensorFlow's executor, as they are.
 _RUNNERS = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES | {"BatchFunction", "RemoteCall"}
 
 
 def mark(module: Module, policy: Policy, devices: Sequence[DeviceName], remark_lazily: RemarkSink) -> Module:
     """The module with new marks in place of any old ones. `devices` serve for the bodies that are not fully placed."""
-    marker, foreign = _Marker(module, policy, devices, remark_lazily), _foreign_functions(module)
-    graphs: dict[str | None, Graph] = {}
-    queue = deque([None, *_entry_functions(module)])
     with bulk_allocation():
+        marker, foreign = _Marker(module, policy, devices, remark_lazily), _foreign_functions(module)
+        graphs: dict[str | None, Graph] = {}
+        queue = deque([None, *_entry_functions(module)])
         while queue:
             name = queue.popleft()
             if name not in graphs and name not in foreign:
                 graphs[name], callees = marker.mark(module.body(name))
                 queue += callees
-    for body in module.bodies():
-        if body.name not in graphs:
-            graphs[body.name] = marks.without_xla_clusters(body.graph)
-            reason = reasons.FOREIGN_BODY if body.name in foreign else reasons.COMPILED_BODY
-            remark_lazily(functools.partial(_for_every_node, body, reason))
-    return module.with_graphs(graphs)
+        for body in module.bodies():
+            if body.name not in graphs:
+                graphs[body.name] = marks.without_xla_clusters(body.graph)
+                reason = reasons.FOREIGN_BODY if body.name in foreign else reasons.COMPILED_BODY
+                remark_lazily(functools.partial(_for_every_node, body, reason))
+        return module.with_graphs(graphs)
 
 
-@attrs.define
 class _Marker:
     """What the bodies share: the verdicts on functions, the fuel, and the supply of names."""
 
-    module: Module
-    policy: Policy
-    devices: Sequence[DeviceName]
-    remark_lazily: RemarkSink
-    judge: Compilability = attrs.Factory(lambda self: Compilability(self.module, self.policy.tensor_lists), True)
-    spent: int = 0
-    numbers: Iterator[int] = attrs.Factory(itertools.count)
+    def __init__(self, module: Module, policy: Policy, devices: Sequence[DeviceName], remark_lazily: RemarkSink):
+        self.module, self.policy, self.devices, self.remark_lazily = module, policy, devices, remark_lazily
+        self.judge = Compilability(module, policy.tensor_lists)
+        self.spent, self.numbers = 0, itertools.count()
+        self.alike: dict[Hashable, Clustering] = {}
 
     def mark(self, body: Body) -> tuple[Graph, list[str]]:
         """The marked graph, and the functions that it still runs outside XLA."""
         if not body.graph.nodes:
             return body.graph, []
-        clustering, cloned = self._cluster(body), None
+        clustering, cloned = self._cluster_once(body), None
         if self.policy.decluster:
             clustering, cloned = decluster(clustering)
         names = self._name(clustering.cluster)
-        self.remark_lazily(functools.partial(explain, clustering, names))
+        self.remark_lazily(lambda: explain(clustering if clustering.body is body else self._cluster(body), names))
         graph = _with_marks(body.graph, clustering.cluster, names)
         if cloned is not None and cloned.any():
             graph = add_clones(self.module.with_graphs({body.name: graph}).body(body.name), cloned)
-        kinds = index.kinds(body.graph)
-        outside = (kinds.values[kind] for kind in np.unique(kinds.ids[clustering.cluster == UNCLUSTERED]).tolist())
-        callees = (
-            name for node in outside if not marks.must_compile(node) for name in calls.callees(self.module, node)
-        )
-        return graph, [name for name in callees if name in self.module.functions]
+        return graph, _run_outside(body, clustering.cluster)
+
+    def _cluster_once(self, body: Body) -> Clustering:
+        """A model with a branch in each layer has hundreds of small functions that differ only in names and shapes."""
+        if len(body.graph) > _SMALL_BODY or not self.policy.sees_only_structure:
+            return self._cluster(body)
+        structure = _structure(body.graph)
+        if structure not in self.alike:
+            self.alike[structure] = self._cluster(body)
+        return self.alike[structure]
 
     def _cluster(self, body: Body) -> Clustering:
         devices, policy = _placement(body, self.devices), self.policy
@@ -93,6 +95,28 @@ class _Marker:
         """Number the XLA clusters in the order of their first members."""
         groups, firsts = np.unique(cluster[cluster != UNCLUSTERED], return_index=True)
         return {group: f"cluster_{next(self.numbers)}" for group in groups[np.argsort(firsts)].tolist()}
+
+
+def _structure(graph: Graph) -> Hashable:
+    """All that clustering and placement see of a graph."""
+    ids = graph.ids
+
+    def shape_of(node: Node) -> Hashable:
+        inputs, controls = tuple((ids[name], port) for name, port in node.inputs), tuple(map(ids.get, node.controls))
+        ties = tuple(map(ids.get, node.colocated_with))
+        return node.op, node.attrs.without("_output_shapes"), node.device, inputs, controls, ties
+
+    results = frozenset((ids[name], port) for each in graph.signatures.values() for name, port in each.outputs.values())
+    return tuple(map(shape_of, graph)), frozenset(map(ids.get, graph.feeds)), results
+
+
+def _run_outside(body: Body, cluster: index.Ids) -> list[str]:
+    if not calls.call_graph(body.module)[body.name]:
+        return []
+    kinds = index.kinds(body.graph)
+    outside = (kinds.values[kind] for kind in np.unique(kinds.ids[cluster == UNCLUSTERED]).tolist())
+    callees = (name for node in outside if not marks.must_compile(node) for name in calls.callees(body.module, node))
+    return [name for name in callees if name in body.module.functions]
 
 
 def _placement(body: Body, devices: Sequence[DeviceName]) -> Column[DeviceName]:

@@ -35,6 +35,15 @@ class Policy:
     avoid_random_ops: bool = False
     avoid_dynamic_shapes: bool = False
 
+    @property
+    def is_careful(self) -> bool:
+        return self.avoid_untested_ops or self.avoid_random_ops or self.avoid_dynamic_shapes
+
+    @property
+    def sees_only_structure(self) -> bool:
+        """Whether two graphs that differ only in names and recorded shapes get the same XLA clusters."""
+        return self.fuel is None and not (self.include or self.exclude or self.decluster or self.is_careful)
+
     def with_flags(self, text: str) -> Policy:
         """This policy, overridden by those of TensorFlow's XLA flags that concern clustering."""
         flags = _parse(text)

@@ -27,7 +27,7 @@ _BY_DTYPE = {
     _FLOATS: """Acos Asin Atan Atan2 BatchMatMul BatchMatMulV2 BiasAdd BiasAddGrad Ceil Cos Cosh DivNoNan Einsum Elu
         EluGrad Erf Erfc Exp Expm1 Floor IsFinite IsInf IsNan L2Loss LeakyRelu LeakyReluGrad Log Log1p LogSoftmax MatMul
         Mean MulNoNan Pow PreventGradient RealDiv Reciprocal ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad Round Rsqrt
-        RsqrtGrad Selu SeluGrad Sigmoid SigmoidGrad Sin Sinh Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad
+        RsqrtGrad Selu Sigmoid SigmoidGrad Sin Sinh Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad
         Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt SqrtGrad Tan Tanh TanhGrad""",
     (DType.FLOAT32,): """AvgPool AvgPoolGrad BatchToSpaceND Conv2D Conv2DBackpropFilter Conv2DBackpropInput Conv3D
         DepthToSpace DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput
@@ -37,6 +37,7 @@ _BY_DTYPE = {
         EmptyTensorList TensorListFromTensor TensorListGetItem TensorListPopBack TensorListPushBack TensorListReserve
         TensorListSetItem TensorListStack""",
 }
+# SeluGrad is missing on purpose: at zero, XLA takes the slope of the other side.
 _UNTYPED = "All Any ConcatOffset LogicalAnd LogicalNot LogicalOr NoOp TensorListElementShape TensorListLength"
 _UNTYPED += " VariableShape"
 # These only carry values, of any of the dtypes in `CARRIED`.

@@ -12,6 +12,7 @@ from passman import ir
 from passman.cli.target import Target, takes_target
 from passman.cli.terminal import duration, print_table, progress, say
 from passman.clusters import Cost
+from passman.debugging import Dump, StopAfter
 from passman.instruments import Instrument
 from passman.ir.formats.containers import origin_of
 from passman.ir.formats.writing import destination
@@ -42,10 +43,28 @@ class ShowProgress(Instrument):
 @pipeline_option
 @click.option("--report", type=click.Path(path_type=Path), metavar="FILE.json|FILE.html", help="Record every decision.")
 @click.option("--verbose", "-v", is_flag=True, help="List every pass that ran, not only those that changed the model.")
-def opt(target: Target, output: Path, pipeline: str, report: Path | None, verbose: bool) -> None:
+@click.option("--dump-before", multiple=True, metavar="PASS|all", help="Print the model as this pass gets it.")
+@click.option("--dump-after", multiple=True, metavar="PASS|all", help="Print the model as this pass leaves it.")
+@click.option("--diff", multiple=True, metavar="PASS|all", help="Print what this pass changed.")
+@click.option("--dump-dir", type=click.Path(path_type=Path), help="Write dumps and diffs here, numbered and in full.")
+@click.option("--stop-after", type=click.IntRange(0), metavar="N", help="Skip every pass after the Nth.")
+def opt(
+    target: Target,
+    output: Path,
+    pipeline: str,
+    report: Path | None,
+    verbose: bool,
+    dump_before: tuple[str, ...],
+    dump_after: tuple[str, ...],
+    diff: tuple[str, ...],
+    dump_dir: Path | None,
+    stop_after: int | None,
+) -> None:
     """Optimise MODEL: a GraphDef, a MetaGraph or a SavedModel."""
+    dump, stop = Dump(dump_before, dump_after, diff, dump_dir), StopAfter(stop_after)
     with progress() as show:
-        manager = PassManager(pipeline, target.cluster(), instruments=[ShowProgress(show)])
+        manager = PassManager(pipeline, target.cluster(), instruments=[ShowProgress(show), dump, stop])
+        dump.check(manager.pipeline)
         show(f"reading {target.path}", 0)
         with target.module() as module:
             written, form = destination(module, output)
@@ -62,6 +81,12 @@ def opt(target: Target, output: Path, pipeline: str, report: Path | None, verbos
         say(line)
     if origin_of(module).form.container is ir.Container.SAVED_MODEL and form.container is not ir.Container.SAVED_MODEL:
         say("A single file holds no variables or assets: those stay in the SavedModel.", "yellow")
+    if form.is_ir and origin_of(module).form.container is not ir.Container.GRAPH_DEF:
+        say("The text holds graphs and signatures, but no collections, saver or object graph.", "yellow")
+    for name in dump.unseen:
+        say(f"Nothing was dumped for {name}: it never ran.", "yellow")
+    if stop.skipped:
+        say(f"Stopped after pass {stop_after}; {stop.skipped[0]} would have been next.", "yellow")
     say(f"Wrote {output}")
 
 

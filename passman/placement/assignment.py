@@ -12,12 +12,12 @@ from passman import ir
 from passman.ir import index
 from passman.placement import conflicts
 from passman.placement.chains import Chains
-from passman.placement.groups import Groups, own_limits
+from passman.placement.groups import Groups, pinned_kinds
 from passman.placement.inspection import constrain
 from passman.placement.layout import lay_out
 from passman.placement.limits import Limits, Target, attainable, candidates
 from passman.placement.steps import Conflict
-from passman.placement.traits import Role, inspected_callee, traits
+from passman.placement.traits import Role, Traits, inspected_callee, traits_of
 
 
 class Site(NamedTuple):
@@ -45,32 +45,35 @@ class Solution:
 
     @functools.cached_property
     def conflicts(self) -> tuple[Conflict, ...]:
-        unplaced = (conflicts.of_group(self.chains, root) for root in self.homeless)
-        return tuple(dict.fromkeys([*self.inner_conflicts, *conflicts.of_constraints(self.chains), *unplaced]))
-
-    @property
-    def is_sound(self) -> bool:
         groups = self.groups
         failed = self.homeless or self.inner_conflicts or groups.clashes or groups.refused
-        return not failed and all(kind.has_kernel for kind in groups.traits.values)
+        if not failed and all(kind.has_kernel for kind in groups.traits.values):
+            return ()
+        unplaced = (conflicts.of_group(self.chains, root) for root in self.homeless)
+        return tuple(dict.fromkeys([*self.inner_conflicts, *conflicts.of_constraints(self.chains), *unplaced]))
 
 
 @ir.analysis
 def unanimous(body: ir.Body, target: Target, site: Site) -> ir.DeviceName | None:
     """The device that every node would choose by itself, if there is one. Then no tie or heuristic can matter."""
-    kinds = traits(body.module, body.graph, target)
-    if not all(kind.has_kernel for kind in kinds.values):
+    module, kinds = body.module, index.kinds(body.graph).values
+    found = {(traits_of(module, kinds[kind], target), pin) for kind, pin in pinned_kinds(body.graph).values}
+    first = [_first_choice(kind, pin, target, site.default) for kind, pin in found]
+    if any(choice is not first[0] for choice in first) or any(inspected_callee(module, node) for node in kinds):
         return None
-    if any(inspected_callee(body.module, node) for node in index.kinds(body.graph).values):
+    choice = first[0] if first else target.devices[0]
+    return choice if all(device is choice for _, device in site.resources) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _first_choice(
+    kind: Traits, pin: ir.DeviceName, target: Target, default: ir.DeviceName | None
+) -> ir.DeviceName | None:
+    """None unless such a node is simple: it has a kernel, its pin is met, and it keeps no other on the CPU."""
+    options = candidates(kind.limits(pin), target, default)
+    if not (kind.has_kernel and options and options[0].specialises(pin)):
         return None
-    strict = Target(target.devices, soft=False)
-    own = set(own_limits(body.graph, kinds, dict(site.resources)).values)
-    choices = {candidates(limits, strict, site.default)[:1] for limits in own} or {target.devices[:1]}
-    choice = choices.pop()
-    if choices or not choice:
-        return None
-    has_host_data = any(kind.is_host_list or kind.makes_host_variant for kind in kinds.values)
-    return None if has_host_data and choice[0].type != "CPU" else choice[0]
+    return None if (kind.is_host_list or kind.makes_host_variant) and options[0].type != "CPU" else options[0]
 
 
 @ir.analysis

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -49,7 +48,7 @@ class Groups:
     def __init__(self, body: ir.Body, layout: Layout, target: Target, assigned: Mapping[int, ir.DeviceName]) -> None:
         self.body, self.layout, self.target, self.graph = body, layout, target, layout.graph
         self.traits = traits(body.module, self.graph, target)
-        self.own = own_limits(self.graph, self.traits, assigned)
+        self.own = _own_limits(self.graph, self.traits, assigned)
         self.links: list[Link] = []
         self.clashes: list[Clash] = []
         self.ignored: list[Clash] = []  # the `_class` ties that soft placement gave up
@@ -190,32 +189,23 @@ class Groups:
         return iter(np.flatnonzero(is_limited & kinds.map(lambda kind: kind.reads_variant)).tolist())
 
 
-def own_limits(
+def _own_limits(
     graph: ir.Graph, kinds: index.Column[Traits], assigned: Mapping[int, ir.DeviceName]
 ) -> index.Column[Limits]:
     """What each node demands by itself."""
-    pins = index.devices(graph)
-    width = len(pins.values)
-    if width > 1:
-        pairs, ids = np.unique(kinds.ids.astype(np.int64) * width + pins.ids, return_inverse=True)
-        values = [_limits(kinds.values[pair // width], pins.values[pair % width]) for pair in pairs.tolist()]
-    else:
-        values, ids = [_limits(kind, pin) for pin in pins.values for kind in kinds.values], kinds.ids
-    ids = ids.astype(np.int32)
+    pairs = pinned_kinds(graph)
+    values, ids = [kinds.values[kind].limits(pin) for kind, pin in pairs.values], pairs.ids.copy()
     for n, device in assigned.items():
         values.append(attrs.evolve(values[ids[n]], requested=device, assigned=device))
         ids[n] = len(values) - 1
     return index.Column(values, ids)
 
 
-def _limits(kind: Traits, pin: ir.DeviceName) -> Limits:
-    return _shared_limits(kind.types, pin, kind.holds_state)
-
-
-@functools.lru_cache(maxsize=4096)
-def _shared_limits(types: limits.Types, pin: ir.DeviceName, holds_state: bool) -> Limits:
-    """Equal limits are one object, so that most merges are settled by identity."""
-    return Limits(types, pin, pin) if holds_state and pin else _plain_limits(types, pin)
-
-
-_plain_limits = functools.lru_cache(maxsize=4096)(Limits)
+def pinned_kinds(graph: ir.Graph) -> index.Column[tuple[int, ir.DeviceName]]:
+    """Nodes by the number of their kind and by their pin."""
+    kinds, pins = index.kinds(graph), index.devices(graph)
+    width = len(pins.values)
+    if width == 1:
+        return index.Column(list(enumerate([*pins.values] * len(kinds.values))), kinds.ids)
+    pairs, ids = np.unique(kinds.ids.astype(np.int64) * width + pins.ids, return_inverse=True)
+    return index.Column([(pair // width, pins.values[pair % width]) for pair in pairs.tolist()], ids.astype(np.int32))

@@ -30,9 +30,9 @@ class Limits:
     assigned: DeviceName = NO_DEVICE  # where a caller's variable already is
 
 
-@attrs.frozen(cache_hash=True)
+@attrs.frozen(eq=False)
 class Target:
-    """The devices to place on, and whether a pin that cannot be met may be relaxed."""
+    """The devices to place on, and whether a pin that cannot be met may be relaxed. `target_of` shares equal ones."""
 
     devices: tuple[DeviceName, ...]
     soft: bool
@@ -52,7 +52,7 @@ def target_of(devices: tuple[DeviceName, ...], soft: bool) -> Target:
         raise UsageError("there are no devices to place the model on")
     if partial := [device for device in devices if not device.is_full]:
         raise UsageError(f"a cluster's device needs a job, replica, task, type and id, unlike {str(partial[0])!r}")
-    return Target(tuple(dict.fromkeys(attrs.evolve(device) for device in devices)), soft)  # evolving drops a spelling
+    return Target(tuple(dict.fromkeys(DeviceName.parse(str(device)) for device in devices)), soft)  # spelt canonically
 
 
 def ranked(types: Iterable[tuple[str, int]]) -> Types:

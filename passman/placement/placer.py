@@ -10,7 +10,7 @@ import numpy as np
 from passman import ir
 from passman.base import Property
 from passman.ir import index
-from passman.placement.assignment import Site, solve, unanimous
+from passman.placement.assignment import Site, Solution, solve, unanimous
 from passman.placement.explaining import Explainer
 from passman.placement.limits import Target, target_of
 from passman.placement.sites import MAX_SITES, call_sites
@@ -27,6 +27,7 @@ class Placement:
     device: index.Column[ir.DeviceName]
     _target: Target = attrs.field(repr=False)
     _sites: tuple[Site, ...] = attrs.field(repr=False)
+    _solutions: list[Solution] = attrs.field(repr=False)  # for the sites at which the nodes were not unanimous
 
     def device_of(self, name: str) -> ir.DeviceName:
         return self.device.values[self.device.ids[self._id(name)]]
@@ -35,11 +36,10 @@ class Placement:
         """The constraints behind a node's device, from the node outwards. The last step is the choice."""
         return self._explainer.explain(self._id(name))
 
-    @functools.cached_property
+    @property
     def conflicts(self) -> tuple[Conflict, ...]:
         """Why TensorFlow would refuse. Only a lenient placement has any."""
-        solutions = (solve(self.body, self._target, site) for site in self._sites if not self._is_trivial(site))
-        return tuple(dict.fromkeys(c for solution in solutions if not solution.is_sound for c in solution.conflicts))
+        return tuple(dict.fromkeys(c for solution in self._solutions for c in solution.conflicts))
 
     @functools.cached_property
     def moved(self) -> index.Mask:
@@ -49,28 +49,25 @@ class Placement:
         moved: index.Mask = unmet.reshape(len(pins.values), len(devices.values))[pins.ids, devices.ids]
         return moved
 
-    @functools.cached_property
-    def untied(self) -> tuple[tuple[str, str], ...]:
+    @property
+    def untied(self) -> list[tuple[str, str]]:
         """The pairs of nodes whose `_class` tie soft placement gave up."""
-        if self._is_trivial(self._sites[0]):
-            return ()
-        groups = solve(self.body, self._target, self._sites[0]).groups
-        return tuple((groups.layout.name(link.user), groups.layout.name(link.source)) for link, _ in groups.ignored)
+        groups = [solution.groups for solution in self._solutions]
+        return [(g.layout.name(link.user), g.layout.name(link.source)) for g in groups for link, _ in g.ignored]
 
-    @functools.cached_property
-    def varies(self) -> index.Mask:
+    @property
+    def varies(self) -> list[str]:
         """The nodes of a function whose device depends on which caller runs it."""
+        if len(self._sites) == 1:
+            return []
         varies = np.full(len(self.body.graph), len(self._sites) > MAX_SITES)
         for site in self._sites[1:]:
             varies |= _devices(self.body, self._target, site) != _devices(self.body, self._target, self._sites[0])
-        return varies
+        return [self.body.graph.nodes[n].name for n in np.flatnonzero(varies).tolist()]
 
     @functools.cached_property
     def _explainer(self) -> Explainer:
         return Explainer(solve(self.body, self._target, self._sites[0]), self._sites[0])
-
-    def _is_trivial(self, site: Site) -> bool:
-        return unanimous(self.body, self._target, site) is not None
 
     def _id(self, name: str) -> int:
         return self.body.graph.ids[self.body.graph[name].name]
@@ -91,10 +88,14 @@ def place(body: ir.Body, devices: tuple[ir.DeviceName, ...], *, soft: bool = Tru
 def _place(body: ir.Body, target: Target) -> Placement:
     callers_cannot_matter = body.name is None or (len(target.devices) == 1 and unanimous(body, target, Site()))
     sites = (Site(),) if callers_cannot_matter else call_sites(body.module, target)[body.name]
-    if everywhere := unanimous(body, target, sites[0]):
-        return Placement(body, index.Column([everywhere], np.zeros(len(body.graph), np.int32)), target, sites)
-    used, ids = np.unique(_devices(body, target, sites[0]), return_inverse=True)
-    return Placement(body, index.Column([target.devices[i] for i in used], ids.astype(np.int32)), target, sites)
+    choices = [unanimous(body, target, site) for site in sites]
+    solutions = [solve(body, target, site) for site, choice in zip(sites, choices, strict=True) if choice is None]
+    if choices[0] is not None:
+        device = index.Column([choices[0]], np.zeros(len(body.graph), np.int32))
+    else:
+        used, ids = np.unique(solutions[0].device[: len(body.graph)], return_inverse=True)
+        device = index.Column([target.devices[i] for i in used], ids.astype(np.int32))
+    return Placement(body, device, target, sites, solutions)
 
 
 def _devices(body: ir.Body, target: Target, site: Site) -> index.Ids:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import re
 from collections.abc import Hashable
 
@@ -11,8 +12,9 @@ import attrs
 from passman import ir
 from passman.ir import DType, facts, index
 from passman.ir.calls import PARTITIONED_CALLS
+from passman.ir.graph import NO_DEVICE
 from passman.ir.ops import Port, Ports
-from passman.placement.limits import DOUBTFUL, Target, Types, ranked
+from passman.placement.limits import DOUBTFUL, Limits, Target, Types, ranked
 
 _DATASET = re.compile(r".*Dataset(V\d+)?")
 # These pass a resource on, often to a function, and never look inside it.
@@ -48,7 +50,7 @@ class Role(enum.IntEnum):
     IDENTITY = 3
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Traits:
     types: Types  # never empty: where there is no kernel, a guess
     has_kernel: bool = True
@@ -62,14 +64,19 @@ class Traits:
     makes_host_variant: bool = False
     is_host_list: bool | None = None  # None unless it says what a TensorList holds
 
+    def limits(self, pin: ir.DeviceName) -> Limits:
+        """What such a node demands by itself. Equal limits are one object, so most merges are settled by identity."""
+        return _shared_limits(self.types, pin, pin if self.holds_state else NO_DEVICE)
 
+
+_shared_limits = functools.lru_cache(maxsize=4096)(Limits)
 _BUILT_IN: dict[Hashable, Traits] = {}
 _MAX_REMEMBERED = 20_000
 
 
 def traits(module: ir.Module, graph: ir.Graph, target: Target) -> index.Column[Traits]:
     kinds = index.kinds(graph)
-    return index.Column([_traits(module, node, target.types) for node in kinds.values], kinds.ids)
+    return index.Column([traits_of(module, node, target) for node in kinds.values], kinds.ids)
 
 
 def inspected_callee(module: ir.Module, node: ir.Node) -> ir.FuncRef | None:
@@ -81,19 +88,19 @@ def inspected_callee(module: ir.Module, node: ir.Node) -> ir.FuncRef | None:
     return callee if ports and any(port.dtype is DType.RESOURCE for port in ports.outputs) else None
 
 
-def _traits(module: ir.Module, node: ir.Node, available: Types) -> Traits:
+def traits_of(module: ir.Module, node: ir.Node, target: Target) -> Traits:
     if node.op in module.functions:
-        return attrs.evolve(_describe(node, module.op(node.op), available), carries=True)
+        return attrs.evolve(_describe(node, module.op(node.op), target.types), carries=True)
+    key = node.op, node.attrs.typing, target
+    if known := _BUILT_IN.get(key):
+        return known
     definition = facts.op(node.op)
     if definition is None:
-        guess = _describe(node, module.op(node.op), _guess(available))
-        return attrs.evolve(guess, is_known=False, role=Role.PLAIN)
-    key = node.op, node.attrs.typing, available
-    if key not in _BUILT_IN:
-        if len(_BUILT_IN) > _MAX_REMEMBERED:
-            _BUILT_IN.clear()
-        types = _supported(node.op, definition.with_defaults(node.attrs), available)
-        _BUILT_IN[key] = attrs.evolve(_describe(node, definition, types or _guess(available)), has_kernel=bool(types))
+        return attrs.evolve(_describe(node, module.op(node.op), _guess(target.types)), is_known=False, role=Role.PLAIN)
+    if len(_BUILT_IN) > _MAX_REMEMBERED:
+        _BUILT_IN.clear()
+    types = _supported(node.op, definition.with_defaults(node.attrs), target.types)
+    _BUILT_IN[key] = attrs.evolve(_describe(node, definition, types or _guess(target.types)), has_kernel=bool(types))
     return _BUILT_IN[key]
 
 

@@ -56,7 +56,7 @@ class VirtualCluster(Cluster):
         stored = sum((run.stored_bytes for run in bodies if run is not top), top.stored_bytes)
         peaks = dict(zip(self._devices_by_name, map(int, stored + top.live.max(axis=1)), strict=True))
         return Cost(
-            top.seconds + max(profile.step_seconds for profile in top.profiles),
+            top.seconds + top.host_seconds + max(profile.step_seconds for profile in top.profiles),
             peaks,
             tuple(
                 name

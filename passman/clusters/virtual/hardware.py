@@ -75,6 +75,9 @@ class Link:
     bytes_per_second: float = attrs.field(validator=_POSITIVE)
     latency_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)
 
+    def seconds(self, nbytes: float) -> float:
+        return self.latency_seconds + nbytes / self.bytes_per_second
+
     def joins(self, a: DeviceName, b: DeviceName) -> bool:
         first, second = map(parse_device, self.between)
         return (a.specialises(first) and b.specialises(second)) or (a.specialises(second) and b.specialises(first))

@@ -12,6 +12,8 @@ from passman.ir import Node, Value, index
 from passman.ir.inference import Inference
 
 UNKNOWN_TRIPS = 10
+UNKNOWN_TRIP_COUNT = f"a loop whose trip count is unknown runs {UNKNOWN_TRIPS} times"
+EVEN_ODDS = "each side of a branch whose predicate is unknown is equally likely"
 _BRANCHING = frozenset({"Switch", "RefSwitch", "Enter", "RefEnter"})
 
 
@@ -32,14 +34,14 @@ def repeats(facts: Inference, needed: index.Mask, assume: Callable[[str, Node], 
         where = places[node.name] = _where(node, facts, places)
         if node.op == "LoopCond" and where.frames and needed[graph.ids[node.name]]:
             if (count := facts.trip_count(node)) is None:
-                assume(f"a loop whose trip count is unknown runs {UNKNOWN_TRIPS} times", node)
+                assume(UNKNOWN_TRIP_COUNT, node)
             trips[where.frames[-1]] = UNKNOWN_TRIPS if count is None else count
     for n in np.flatnonzero(needed).tolist():
         where = places[graph.nodes[n].name]
         counts[n] = np.prod([float(trips.get(frame, 1)) for frame in where.frames])
         for predicate, side in where.sides:
             if (known := facts.constant(predicate)) is None:
-                assume("each side of a branch whose predicate is unknown is equally likely", graph[predicate])
+                assume(EVEN_ODDS, graph[predicate])
             counts[n] *= 0.5 if known is None else float(bool(known.all()) == side)
     return counts
 

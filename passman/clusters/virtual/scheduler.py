@@ -33,7 +33,7 @@ class Schedule(NamedTuple):
 @kernel
 def schedule(tasks: Tasks, capacity: Ids, time_weight: float, queue_weight: float) -> Schedule:
     count = len(tasks.seconds)
-    start, cause = np.zeros(count), np.full(count, NOBODY, np.int32)
+    start, released, cause = np.zeros(count), np.zeros(count), np.full(count, NOBODY, np.int32)
     began, ended = np.full(count, -1, np.int32), np.full(count, -1, np.int32)
     waiting = np.zeros(count, np.int32)
     for task in tasks.next_task:
@@ -57,7 +57,9 @@ def schedule(tasks: Tasks, capacity: Ids, time_weight: float, queue_weight: floa
                     starting.append(heapq.heappop(queue)[2])
                     free[resource] -= tasks.lanes[starting[-1]]
         for task in starting:
-            start[task], cause[task], began[task] = now, last, events
+            start[task], began[task] = now, events
+            if now > released[task]:
+                cause[task] = last  # it queued
             events += 1
             heapq.heappush(running, (now + tasks.seconds[task], task))
         if not running:
@@ -70,4 +72,5 @@ def schedule(tasks: Tasks, capacity: Ids, time_weight: float, queue_weight: floa
         for task in tasks.next_task[tasks.next_start[last] : tasks.next_start[last + 1]]:
             waiting[task] -= 1
             if waiting[task] == 0:
+                cause[task], released[task] = last, now
                 ready.append(np.int64(task))  # type: ignore[arg-type]

@@ -13,9 +13,10 @@ from passman.clusters.base import ClusterError
 from passman.clusters.virtual import demand, fusions
 from passman.clusters.virtual.estimator import OpEstimator, OpTime
 from passman.clusters.virtual.hardware import Hardware
+from passman.clusters.virtual.invocations import compiles, invocations
 from passman.clusters.virtual.memory import Buffers, live_bytes
 from passman.clusters.virtual.policies import ReadyPolicy
-from passman.clusters.virtual.repeats import UNKNOWN_TRIPS, repeats
+from passman.clusters.virtual.repeats import repeats
 from passman.clusters.virtual.scheduler import Floats, Schedule, Tasks, schedule
 from passman.clusters.virtual.tasks import TaskGraph
 from passman.clusters.virtual.work import CONTROL, FAMILIES, VIEWS, Op, Work, total_bytes
@@ -125,6 +126,17 @@ class Run:
         return np.bincount(self.device, nbytes * self.needed, len(self.profiles)).astype(np.float64)
 
     @property
+    def host_seconds(self) -> float:
+        """For the top graph: feeds start in the first CPU's memory, and fetches end there."""
+        hardware, signature, seconds = self.simulator.hardware, step(self.body.module), 0.0
+        names = list(hardware.devices)
+        host = next((name for name in names if name.type == "CPU"), None)
+        for value in (*signature.inputs.values(), *signature.outputs.values()):
+            if host and (device := names[self.device[self.graph.ids[value.node]]]) != host:
+                seconds += hardware.link(host, device).seconds(total_bytes([self.facts.type(value)]))
+        return seconds
+
+    @property
     def compile_seconds(self) -> float:
         each = np.array([profile.compile_seconds for profile in self.profiles])
         return float(each[self.device[self.mode == COMPILED]].sum())
@@ -214,54 +226,21 @@ class Run:
             self.scratch[n] = max(run.live.max() for run, _ in runs)
 
     def _callees(self, n: int) -> Iterator[tuple[Run, float]]:
-        node, module = self.graph.nodes[n], self.body.module
-        results = demand.used_outputs(self.body, n, self.needed)
-        shares = self._shares(node)
-        if node.op in calls.WHILES and all(name in module.functions for name, _ in shares):
-            (condition, _), (body, trips) = shares
-            results = demand.carried(module, module.functions[condition], module.functions[body], results)
-            self.node_seconds[n] *= 1 + trips * (1 if self.region[n] >= 0 else _LOOP_PLUMBING * len(results))
-        for name, times in shares:
-            facts = self.facts.callee(node, name)
-            if facts is None:
-                self.simulator.assume(
-                    "a function that is recursive, or that its op calls in its own way, costs nothing", node
-                )
-            elif times:
-                function = module.functions[name]
-                is_compiled = (
-                    self.region[n] >= 0
-                    or node.attrs.get("_XlaMustCompile")
-                    or function.attrs.get("_XlaMustCompile")
-                    and node.op == name
-                )
-                wanted = None if node.op in calls.WHILES and name == shares[0][0] else results
-                run = self.simulator.run(facts, wanted, int(self.device[n]) if is_compiled else None)
-                if is_compiled and self.region[n] < 0:
-                    self.node_seconds[n] += self._call_overhead(
-                        self.device[n], len(node.inputs) + len(function.results)
-                    )
-                yield run, times
-
-    def _shares(self, node: Node) -> list[tuple[str, float]]:
-        """How often one run of a node runs each of its functions."""
+        node, simulator, is_inside_xla = self.graph.nodes[n], self.simulator, self.region[n] >= 0
+        invoked = invocations(self.facts, node, demand.used_outputs(self.body, n, self.needed), simulator.assume)
+        enters_xla = compiles(self.body.module, node) and not is_inside_xla
         if node.op in calls.WHILES:
-            if (trips := self.facts.trip_count(node)) is None:
-                self.simulator.assume(f"a loop whose trip count is unknown runs {UNKNOWN_TRIPS} times", node)
-                trips = UNKNOWN_TRIPS
-            return [(node.attrs["cond"].name, trips + 1), (node.attrs["body"].name, trips)]
-        if node.op not in calls.IFS | calls.CASES:
-            return [(name, 1) for name in calls.callees(self.body.module, node)[:1]]
-        branches = node.attrs.get("branches") or (node.attrs["else_branch"], node.attrs["then_branch"])
-        chooser = self.facts.constant(node.inputs[0])
-        if chooser is None and "_likely_branch" in node.attrs:
-            self.simulator.assume("a branch that is marked as likely is always taken", node)
-            chooser = np.array(node.attrs["_likely_branch"])
-        if chooser is None or chooser.shape != ():
-            self.simulator.assume("each side of a branch whose predicate is unknown is equally likely", node)
-            return [(branch.name, 1 / len(branches)) for branch in branches]
-        chosen = int(bool(chooser)) if node.op in calls.IFS else int(chooser)
-        return [(branches[chosen if 0 <= chosen < len(branches) else -1].name, 1)]
+            plumbing = 1 if is_inside_xla else _LOOP_PLUMBING * len(invoked[1].results or node.inputs)
+            self.node_seconds[n] *= 1 + invoked[1].times * plumbing
+        elif enters_xla:
+            self.node_seconds[n] += self._call_overhead(
+                self.device[n], len(node.inputs) + len(self.facts.outputs(node))
+            )
+        for function, times, results in invoked:
+            if (facts := self.facts.callee(node, function)) is None:
+                simulator.assume("a function that is recursive, or that its op calls in its own way, is free", node)
+            elif times:
+                yield simulator.run(facts, results, int(self.device[n]) if is_inside_xla or enters_xla else None), times
 
     def _call_overhead(self, device: Ids, arguments: Ids | int) -> Floats:
         fixed, each = np.array([(profile.call_seconds, profile.argument_seconds) for profile in self.profiles]).T
@@ -308,7 +287,7 @@ class Run:
                 self.simulator.hardware.link(names[source], names[target]),
             )
             self.transfers.append(Transfer(value, source, target, nbytes, len(tasks.seconds) + len(seconds)))
-            seconds.append((link.latency_seconds + nbytes / link.bytes_per_second) * self.repeats[n])
+            seconds.append(link.seconds(nbytes) * self.repeats[n])
         links = np.array([len(names) * (1 + t.source) + t.target for t in self.transfers], np.int32)
         return tasks.extend(np.array(seconds), links, np.ones(len(seconds), np.int32))[carrier.ravel()]
 

@@ -1,0 +1,75 @@
+"""Take a model's old interface out of what surrounds its graphs, so that it can be given a new one."""
+
+from __future__ import annotations
+
+import attrs
+
+from passman.ir.formats import references, schema
+from passman.ir.formats.containers import Container, origin_of
+from passman.ir.formats.schema import Message
+from passman.ir.module import Module
+from passman.ir.steps import INTERNAL, STEP
+
+_INITIALIZER = "__saved_model_init_op"
+# The collections that a loader reads, besides those of variables.
+_FOR_LOADING = frozenset(
+    {"asset_filepaths", "legacy_init_op", "saved_model_assets", "saved_model_main_op", "savers", "table_initializer"}
+)
+
+
+def has_object_graph(module: Module) -> bool:
+    meta = _meta_graph(module, _shell(module))
+    return meta is not None and bool(meta.HasField("object_graph_def"))
+
+
+def without_interface(module: Module) -> Module:
+    """The module with no signatures, fetches or object graph: only what it takes to load its variables and tables."""
+    shell = _shell(module)
+    meta, named = _meta_graph(module, shell), set[str]()
+    library = (shell if meta is None else meta.graph_def).library
+
+    def note(function: str | None, node: str) -> str:
+        named.add(node)
+        return node
+
+    if meta is not None:
+        _trim(meta)
+        references.rename_all(meta, note)
+    top = module.graph
+    signatures = {k: s for k, s in top.signatures.items() if k.startswith((INTERNAL, _INITIALIZER)) and k != STEP}
+    graphs = {body.name: body.graph.with_same_edges(exports={}) for body in module.bodies() if body.graph.exports}
+    graphs[None] = top.with_same_edges(
+        signatures=signatures, exports={k: v for k, v in top.exports.items() if k in named}
+    )
+    gradients = {name for pair in library.gradient for name in (pair.function_name, pair.gradient_func)}
+    gradients.update(registered.gradient_func for registered in library.registered_gradients)
+    return attrs.evolve(
+        module.with_graphs(graphs),
+        exported_functions=module.exported_functions & gradients,
+        presumed_fetches=frozenset(),
+        origin=attrs.evolve(origin_of(module), shell=shell.SerializeToString()),
+    )
+
+
+def _trim(meta: Message) -> None:
+    if meta.HasField("object_graph_def"):
+        meta.ClearField("object_graph_def")
+        meta.graph_def.library.ClearField("registered_gradients")  # the object graph said what they capture
+    meta.meta_info_def.ClearField("function_aliases")
+    for name in set(meta.signature_def) - {_INITIALIZER}:
+        del meta.signature_def[name]
+    for key in set(meta.collection_def) - _FOR_LOADING:
+        if not key.endswith("variables"):
+            del meta.collection_def[key]
+
+
+def _shell(module: Module) -> Message:
+    origin = origin_of(module)
+    return schema.shallow(origin.form.container.value).FromString(origin.shell)
+
+
+def _meta_graph(module: Module, shell: Message) -> Message | None:
+    origin = origin_of(module)
+    if origin.form.container is Container.SAVED_MODEL:
+        return shell.meta_graphs[origin.position]
+    return shell if origin.form.container is Container.META_GRAPH else None

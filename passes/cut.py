@@ -1,0 +1,175 @@
+"""Cut a model at given tensors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from passman import Context, Pass, Reason, UsageError, option
+from passman.ir import Attrs, DType, Graph, Module, Shape, Signature, Value, index, steps
+from passman.ir.errors import suggest
+from passman.ir.formats import trimming
+from passman.passes import hazards
+from passman.passes.prune import Prune
+
+NOWHERE = Reason("nothing-to-cut", "no tensor was named", "give inputs or outputs, as in cut{outputs=[NAME]}")
+NO_OBJECT_GRAPH = Reason(
+    "object-graph-dropped",
+    "the object graph described the whole model, so it was dropped: tf.saved_model.load now offers only `signatures`",
+)
+
+_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
+_DEPTH_CHANGE = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
+
+
+@attrs.frozen
+class Cut(Pass):
+    """Keep only the part of the model between the given tensors, under one new signature.
+
+    Name a tensor as `node`, `node:1`, by its key in a signature, or by the end of its name after a slash. Write
+    "key=tensor" to choose its key in the new signature. A tensor inside a function needs `inline` first.
+    """
+
+    is_required = True  # it is asked for to change the model, not to make it cheaper
+
+    inputs: tuple[str, ...] = option((), "the tensors that become inputs; by default, the inputs that the outputs need")
+    outputs: tuple[str, ...] = option((), "the tensors that become outputs; by default, the model's own")
+    signature: str = option("serving_default", "the name of the new signature")
+
+    def run(self, module: Module, context: Context) -> Module:
+        if not self.inputs and not self.outputs:
+            context.remark(NOWHERE)
+            return module
+        step = steps.step(module)
+        outputs = _tensors(module, self.outputs) or dict(step.outputs)
+        inputs = _inputs(module, _tensors(module, self.inputs), outputs)
+        if trimming.has_object_graph(module):
+            context.remark(NO_OBJECT_GRAPH)
+
+        part = trimming.without_interface(module)
+        part, fed = _with_placeholders(part, inputs, module)
+        shapes = {key: module.body().type(value).shape for key, value in inputs.items()}
+        signature = Signature(
+            {key: fed[value] for key, value in inputs.items()},
+            {key: fed.get(value, value) for key, value in outputs.items()},
+            shapes=shapes,
+        )
+        signatures = {**part.graph.signatures, self.signature: signature}
+        if steps.STEP in module.graph.signatures:
+            signatures[steps.STEP] = attrs.evolve(signature, shapes=_usual_shapes(module, inputs))
+        graph = part.graph.with_same_edges(signatures=signatures)
+        graph = graph.exporting([*signature.roots, *(value.node for value in fed.values())])
+        part = part.with_graphs({None: graph})
+        return Prune().run(part.with_graphs({None: graph.exporting(_plumbing(part, module, signature))}), context)
+
+
+def _tensors(module: Module, texts: Iterable[str]) -> dict[str, Value]:
+    """The named tensors, by their keys in the new signature."""
+    found: dict[str, Value] = {}
+    for text in texts:
+        key, _, name = text.rpartition("=")
+        value = _find(module, name)
+        key = key or _key(module, value, name)
+        if key in found:
+            raise UsageError(f'cut: two tensors would have the key {key!r}; choose keys by writing "key=tensor"')
+        ports = module.body().ports(module.graph[value])
+        if ports and value.port >= len(ports.outputs):
+            raise UsageError(f"cannot cut at {name!r}: {value.node!r} has {len(ports.outputs)} outputs")
+        if value.node in _in_loops(module.graph):
+            raise UsageError(f"cannot cut at {name!r}: it is inside a loop, so it has a value for each iteration")
+        found[key] = value
+    return found
+
+
+def _find(module: Module, name: str) -> Value:
+    value, graph = Value.parse(name), module.graph
+    keyed = dict(reversed(_keyed(module)))
+    if value.node in graph or name in keyed:
+        return keyed.get(name, value)
+    endings = [node for node in graph.ids if node.endswith(f"/{value.node}")]
+    if len(endings) == 1:
+        return Value(endings[0], value.port)
+    if endings:
+        raise UsageError(f"cannot cut at {name!r}: it could be {' or '.join(map(repr, endings[:4]))}")
+    for function in module.functions.values():
+        if any(f"/{node}".endswith(f"/{value.node}") for node in function.graph.ids):
+            raise UsageError(
+                f"cannot cut at {name!r}: it is inside the function {function.name!r}. Run `inline` before `cut`; "
+                "a tensor in a branch, a loop or a call that cannot be inlined stays out of reach"
+            )
+    raise UsageError(f"cannot cut at {name!r}: no such tensor{suggest(value.node, [*keyed, *graph.ids])}")
+
+
+def _keyed(module: Module) -> list[tuple[str, Value]]:
+    signatures = steps.public_signatures(module.graph).values()
+    return [pair for signature in signatures for pair in (*signature.inputs.items(), *signature.outputs.items())]
+
+
+def _key(module: Module, value: Value, name: str) -> str:
+    """The key that the tensor has already, or else its name as a Python identifier."""
+    return next((key for key, known in _keyed(module) if known == value), re.sub(r"\W", "_", name.removesuffix(":0")))
+
+
+def _inputs(module: Module, given: dict[str, Value], outputs: Mapping[str, Value]) -> dict[str, Value]:
+    """The given inputs if they are just what the outputs need, or with none given, the model's own that they need."""
+    graph, cut = module.graph, set(given.values())
+    read, seen = set(outputs.values()), set[str]()
+    stack = [value.node for value in read - cut]
+    while stack:  # by value, since one output of a node may be cut and another not
+        if (name := stack.pop()) not in seen:
+            seen.add(name)
+            read.update(graph[name].inputs)
+            stack += (value.node for value in graph[name].inputs if value not in cut)
+            stack += (control for control in graph[name].controls if Value(control) not in cut)
+    needed = [Value(name) for name in sorted(seen) if graph[name].op in _PLACEHOLDERS]
+    if not given:
+        return {_key(module, value, value.node): value for value in needed}
+    if unread := sorted(cut - read):
+        raise UsageError(f"cannot cut at {unread[0]}: no output depends on it")
+    if needed:
+        raise UsageError(f"cut: the outputs still need the input {needed[0].node!r}; list it too, or cut elsewhere")
+    return given
+
+
+def _with_placeholders(part: Module, inputs: Mapping[str, Value], whole: Module) -> tuple[Module, dict[Value, Value]]:
+    """A node with one output turns into a placeholder of the same name. Others get one beside them."""
+    edit, fed = part.body().edit(), dict[Value, Value]()
+    for value in dict.fromkeys(inputs.values()):
+        node, found = part.graph[value], whole.body().type(value)
+        ports = part.body().ports(node)
+        if found.dtype in (None, DType.RESOURCE, DType.VARIANT) or (ports and ports.outputs[value.port].is_ref):
+            raise UsageError(f"cannot cut at {value}: it is no plain tensor of a known dtype, so nobody can feed it")
+        fed[value], values = value, Attrs({"dtype": found.dtype or DType.FLOAT32, "shape": found.shape})
+        if ports is None or len(ports.outputs) > 1:
+            fed[value] = edit.add("Placeholder", name=f"{node.name}_{value.port}", **values).output()
+            edit.redirect(value, fed[value])
+        elif node.op not in _PLACEHOLDERS:
+            edit.update(node, op="Placeholder", inputs=(), controls=(), attrs=values)
+    return edit.finish(), fed
+
+
+def _usual_shapes(module: Module, inputs: Mapping[str, Value]) -> dict[str, Shape]:
+    from passman.ir.inference import infer_step  # it needs Numba, which listing the passes must not
+
+    return {key: infer_step(module).type(value).shape for key, value in inputs.items()}
+
+
+def _plumbing(part: Module, whole: Module, signature: Signature) -> list[str]:
+    """The sinks that initialize, save or restore the state that the part uses. A bare graph has no other record."""
+    graph = part.graph
+    is_state = hazards.effects(part.body()) | index.is_op(graph, {"VarHandleOp"})
+    touches = hazards.downstream(graph, is_state & index.ancestors(graph, signature.roots))
+    computed = hazards.downstream(graph, index.is_op(graph, _PLACEHOLDERS))
+    sinks = {whole.graph.exports[key] for key in whole.presumed_fetches if key in whole.graph.exports}
+    return [name for name in hazards.names(graph, touches & ~computed) if name in sinks]
+
+
+def _in_loops(graph: Graph) -> set[str]:
+    """The nodes whose outputs are inside the frame of a Switch/Merge loop."""
+    depths: dict[str, int] = {}
+    for node in hazards.in_order(graph, hazards.conditional(graph)):
+        sources = (*(value.node for value in node.inputs), *node.controls)
+        depths[node.name] = max((depths.get(name, 0) for name in sources), default=0) + _DEPTH_CHANGE.get(node.op, 0)
+    return {name for name, depth in depths.items() if depth}
