@@ -100,6 +100,8 @@ def _function_objects(body: Body) -> str | None:
         return f"the function carries {found[0]}"
     if function.name in implementations(module):
         return "select-implementation has yet to choose among the function's implementations"
+    if function.name in module.exported_functions:
+        return "tf.saved_model.load calls the function by name, and would miss whatever is done to a copy"
     if function.name in module.custom_gradients:
         return "the function has a custom gradient"
     if function.name not in _finite(module):

@@ -133,7 +133,7 @@ class Context:
         """Run another pass under the same instruments."""
         if getattr(pass_, "is_transparent", False):
             return pass_.run(module, self)
-        run, record = self._run, Record(pass_, self.record.depth + 1)
+        run, record = self._run, Record(pass_, self.record.depth + 1, before=module)
         with run.overhead():
             if not all(instrument.allows(record, module) for instrument in run.instruments):
                 return module
@@ -142,7 +142,7 @@ class Context:
                 instrument.before(record, module)
         start = run.clock()
         result = _call(pass_, module, Context(run, record))
-        record.seconds, record.changed = run.clock() - start, result is not module
+        record.seconds, record.changed, record.after = run.clock() - start, result is not module, result
         with run.overhead():
             for instrument in run.instruments:
                 instrument.after(record, module, result)

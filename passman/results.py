@@ -23,6 +23,9 @@ class Record:
     kept: bool = True
     cost_before: Cost | None = None
     cost_after: Cost | None = None
+    before: Module | None = attrs.field(default=None, repr=False)
+    after: Module | None = attrs.field(default=None, repr=False)  # None if the pass failed
+    verdict: Remark | None = None  # why it was undone: one object for all the records of an alternative
     sources: list[Callable[[], Iterable[Remark]]] = attrs.field(factory=list, repr=False)
 
     @property
