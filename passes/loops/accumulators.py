@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Graph, Module, Node, Value, calls, index, steps
+from passman.ir import Body, DType, Editor, Graph, Module, Node, Value, calls, index, steps
 from passman.ir.inference import infer
 from passman.ir.module import CALL
 from passman.passes import hazards
 from passman.passes.loops import effects, ordering
+from passman.passes.loops.functions import nodes_of
 from passman.passes.loops.loop import Draft, Loop, loops
 
 RELEASED = Reason("list-sink-removed", "it was removed: nothing reads this list, and a session cannot return one")
 FORWARDED = Reason("pops-forwarded", "it now takes directly {count} values that were pushed anew in every iteration")
+SCATTERED = Reason("list-sum-in-place", "{count} of its sums of whole lists now add to one item in place")
 BOUNDED = Reason("lists-bounded", "{count} of its lists now have room for {trips} items, as XLA requires")
 
 
@@ -75,6 +79,32 @@ def forward_pushed(body: Body, context: Context) -> Module:
             draft.apply()
             context.remark(FORWARDED, loop.node, count=count)
     return edit.finish()
+
+
+def add_in_place(body: Body, context: Context) -> Module:
+    """The gradient of reading an item adds up two whole lists, although one of them holds only that item."""
+    edit = body.edit()
+    for loop in loops(body):
+        draft = Draft(edit, loop)
+        if count := sum(_add_in_place(draft.body, node) for node in nodes_of(loop.body.graph, {"AddN"})):
+            draft.apply()
+            context.remark(SCATTERED, loop.node, count=count)
+    return edit.finish()
+
+
+def _add_in_place(edit: Editor, total: Node) -> bool:
+    graph = edit.body.graph
+    for whole, single in (total.inputs, total.inputs[::-1]) if len(total.inputs) == 2 else ():
+        write = graph[single]
+        if write.op != "TensorListSetItem" or graph[write.inputs[0]].op != "TensorListReserve":
+            continue
+        (_, position, item), dtype = write.inputs, write.attrs["element_dtype"]
+        if dtype in (DType.FLOAT32, DType.FLOAT64) and not write.attrs["resize_if_index_out_of_bounds"]:
+            add = functools.partial(edit.add, name=f"{total.name}/item", device=total.device)
+            old = add("TensorListGetItem", whole, position, add("Shape", item), element_dtype=dtype)
+            edit.update(total, op=write.op, inputs=(whole, position, add("AddN", old, item)), attrs=write.attrs)
+            return True
+    return False
 
 
 def bound(body: Body, context: Context) -> Module:

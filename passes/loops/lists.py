@@ -74,6 +74,9 @@ class _Follower:
                 continue
             if node.op in self.makers:
                 result = self.makers[node.op](node)
+            elif node.op == "AddN" and node.attrs["T"] is not DType.VARIANT:
+                self.skip_zeros(node)
+                continue
             else:
                 source = self.lists.get(self.edit.resolve(node.inputs[0]))
                 result = source and self.users[node.op](node, source)
@@ -153,6 +156,15 @@ class _Follower:
 
     def length(self, node: Node, source: _List) -> None:
         self.replace(node, self.edit.constant(len(source.items), name=f"{node.name}/known").output())
+
+    def skip_zeros(self, node: Node) -> None:
+        """A gradient adds to the items of a list of zeros."""
+        terms = [value for value in node.inputs if not self.is_made_zeros(self.edit.node(self.edit.resolve(value)))]
+        if len(terms) == 1 < len(node.inputs):
+            self.replace(node, terms[0])
+
+    def is_made_zeros(self, node: Node) -> bool:
+        return node.op in ("ZerosLike", "Fill") and node.name not in self.graph
 
     def read(self, node: Node, source: _List, item: _Item) -> Value | None:
         """An item as a tensor. One that was never written is zeros, if the list and the reader agree on a shape."""

@@ -15,6 +15,7 @@ _REWRITES = (
     variables.specialise,
     hoisting.hoist,
     accumulators.forward_pushed,
+    accumulators.add_in_place,
     accumulators.bound,
 )
 
