@@ -177,8 +177,11 @@ class _Words:
     def __init__(self, make: Callable[[], Iterable[object]]) -> None:
         self._make = make
 
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._make())
+
     def __str__(self) -> str:
-        return "; ".join(map(str, self._make()))
+        return "; ".join(self)
 
 
 def _decisions(placement: Placement) -> Iterator[Remark]:
