@@ -40,6 +40,6 @@ def _nested(pass_: Pass) -> str:
     is_group = isinstance(pass_, Group)
     fields = [field for field in attrs.fields(type(pass_)) if field.init and not (is_group and field.name == "passes")]
     values = {field.alias: value for field in fields if (value := getattr(pass_, field.name)) != default_of(field)}
-    name = "" if type(pass_) is Sequence and not options else value_to_text(registry.name_of(type(pass_)))
+    name = "" if type(pass_) is Sequence and not values else value_to_text(registry.name_of(type(pass_)))
     children = f"({','.join(map(_nested, pass_.passes))})" if isinstance(pass_, Group) else ""
     return name + (value_to_text(values) if values else "") + children
