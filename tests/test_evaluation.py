@@ -14,6 +14,13 @@ from passman.ir import facts
 tf = pytest.importorskip("tensorflow")
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) / 3 - 2
+IMAGE = np.arange(120, dtype=np.float32).reshape(2, 6, 5, 2) % 7
+KERNEL = np.arange(24, dtype=np.float32).reshape(3, 2, 2, 2) % 5
+WINDOWS = [
+    {"strides": [1, 2, 2, 1], "padding": "SAME"},
+    {"strides": [1, 1, 1, 1], "padding": "VALID"},
+    {"strides": [1, 2, 2, 1], "padding": "EXPLICIT", "explicit_paddings": [0, 0, 2, 1, 0, 1, 0, 0]},
+]
 REDUCTIONS = ("Max", "Mean", "Min", "Prod", "Sum")
 CASES = [
     *((op, [X, axes], {"keep_dims": keep}) for op in REDUCTIONS for axes, keep in [([0, -1], False), (1, True)]),
@@ -49,6 +56,14 @@ CASES = [
     ("Slice", [X, [0, 1, 1], [-1, 2, 2]], {}),
     ("StridedSlice", [X, [1, -1], [0, 0], [1, -1]], {"shrink_axis_mask": 1, "end_mask": 2}),
     ("GatherV2", [X, [[2, 0]], 1], {}),
+    ("LogSoftmax", [X], {}),
+    ("BatchMatMulV2", [X, X[0]], {"adj_y": True}),
+    *((op, [X.clip(0, 1), -2], {}) for op in ("ArgMax", "ArgMin")),
+    *(("Cumsum", [X, 1], {"exclusive": flag, "reverse": flag}) for flag in (False, True)),
+    ("TopKV2", [X.clip(0, 1), 3], {}),
+    *((op, [IMAGE, KERNEL], window) for op in ("Conv2D", "DepthwiseConv2dNative") for window in WINDOWS),
+    ("Conv2D", [IMAGE, KERNEL], {"strides": [1, 1, 1, 1], "padding": "SAME", "dilations": [1, 2, 1, 1]}),
+    *((op, [-IMAGE], {"ksize": [1, 3, 2, 1], **window}) for op in ("MaxPool", "AvgPool") for window in WINDOWS[:2]),
 ]
 ELEMENTWISE = sorted(supported_ops() - {op for op, _, _ in CASES})
 SAMPLES = [

@@ -1,13 +1,18 @@
-"""The command line. Exit status: 0 done, 1 the model or a pass failed, 2 bad usage."""
+"""The command line. Exit status: 0 done, 1 the model or a pass failed, 2 bad usage, 128 + N ended by signal N."""
 
 from __future__ import annotations
 
+import contextlib
+import signal
+import sys
+import threading
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from passman.cli import calibrate, cost, listing, opt, show
+from passman.cli import calibrate, cost, explain, fuzz, listing, opt, reduce, show
 from passman.cli.terminal import print_error
 from passman.ir import PassmanError, UsageError
 
@@ -15,12 +20,42 @@ from passman.ir import PassmanError, UsageError
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
-        except PassmanError as error:
+            with _unwinding_when_terminated():
+                return super().invoke(context)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise  # click deals with these
+        except KeyboardInterrupt:
+            print_error(PassmanError("interrupted"))
+            context.exit(128 + signal.SIGINT)
+        except Exception as error:
             if context.params["debug"]:
                 traceback.print_exc()
-            print_error(error)
+            print_error(PassmanError(_cause(error)))
             context.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _cause(error: Exception) -> str:
+    match error:
+        case PassmanError():
+            return str(error)
+        case MemoryError():
+            return "out of memory"
+        case OSError():
+            return ": ".join(str(part) for part in (error.filename, error.strerror or error) if part)
+    return f"internal error, {type(error).__name__}: {error}. `passman --debug ...` shows where"
+
+
+@contextlib.contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """Let SIGTERM end a command as Ctrl-C does, so that drafts are removed and workers stopped."""
+    if threading.current_thread() is not threading.main_thread():  # no other may set a handler
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,5 +65,14 @@ def main(debug: bool) -> None:
     """A pass manager for TensorFlow graphs: a model goes in, a faster one comes out."""
 
 
-for command in (opt.opt, cost.cost, show.show, listing.passes, calibrate.calibrate):
+for command in (
+    opt.opt,
+    cost.cost,
+    explain.explain,
+    show.show,
+    listing.passes,
+    calibrate.calibrate,
+    fuzz.fuzz,
+    reduce.reduce,
+):
     main.add_command(command)

@@ -2,6 +2,7 @@
 
 from passman.evaluation import arrays as arrays
 from passman.evaluation import elementwise as elementwise
+from passman.evaluation import layers as layers
 from passman.evaluation import reductions as reductions
 from passman.evaluation.table import Array, evaluate, implements, require, supported_ops
 

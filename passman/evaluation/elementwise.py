@@ -40,6 +40,7 @@ _FUNCTIONS: Mapping[str, Mapping[str, Callable[..., Any]]] = {
     "f": {
         "Ceil": np.ceil,
         "Cos": np.cos,
+        "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
         "Erf": np.vectorize(math.erf, otypes=[float]),
         "Exp": np.exp,
         "Expm1": np.expm1,
@@ -107,6 +108,11 @@ def _cast(attrs: Attrs, x: Array) -> Array:
         wide = x.astype(np.float64)
         require(((wide >= np.iinfo(target).min) & (wide < np.iinfo(target).max)).all())
     return x
+
+
+@implements("LeakyRelu")
+def _leaky_relu(attrs: Attrs, x: Array) -> Array:
+    return np.where(x > 0, x, x * attrs["alpha"])
 
 
 @implements("AddN")

@@ -39,3 +39,48 @@ def _softmax(attrs: Attrs, x: Array) -> Any:
     require(x.ndim and np.isfinite(x).all())
     powers = np.exp(x - x.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)
+
+
+@implements("LogSoftmax")
+def _log_softmax(attrs: Attrs, x: Array) -> Any:
+    require(x.ndim and np.isfinite(x).all())
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+@implements("BatchMatMulV2")
+def _batch_mat_mul(attrs: Attrs, a: Array, b: Array) -> Any:
+    require(min(a.ndim, b.ndim) >= 2 and a.dtype.kind in "fi" and a.dtype != np.float16)
+    return (a.swapaxes(-1, -2) if attrs["adj_x"] else a) @ (b.swapaxes(-1, -2) if attrs["adj_y"] else b)
+
+
+def _axis(x: Array, axis: Array) -> int:
+    require(x.ndim and axis.ndim == 0 and x.dtype.kind in "fiu" and not np.isnan(x).any())
+    return int(axis)
+
+
+@implements("ArgMax")
+def _arg_max(attrs: Attrs, x: Array, axis: Array) -> Any:
+    return x.argmax(_axis(x, axis))
+
+
+@implements("ArgMin")
+def _arg_min(attrs: Attrs, x: Array, axis: Array) -> Any:
+    return x.argmin(_axis(x, axis))
+
+
+@implements("Cumsum")
+def _running_sum(attrs: Attrs, x: Array, axis: Array) -> Any:
+    require(x.dtype != np.float16)
+    direction = -1 if attrs["reverse"] else 1
+    sums = np.moveaxis(x, _axis(x, axis), 0)[::direction].cumsum(0)
+    if attrs["exclusive"]:
+        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+    return np.moveaxis(sums[::direction], 0, int(axis))
+
+
+@implements("TopKV2")
+def _top(attrs: Attrs, x: Array, count: Array) -> list[Array]:
+    require(attrs["sorted"] and x.dtype.kind == "f" and not np.isnan(x).any() and 0 <= count <= x.shape[-1])
+    order = np.argsort(-x, kind="stable")[..., : int(count)]
+    return [np.take_along_axis(x, order, -1), order]

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
-from passman.testing.generation.scope import Scope, Term, Want
+from passman.testing.generation.scope import ANYTHING, Scope, Term, Want
 
 Build: TypeAlias = Callable[[Scope, str, Term], Term]
 MAX_DEPTH = 2  # of bodies inside bodies
@@ -34,7 +34,7 @@ RECIPES: dict[str, Recipe] = {}
 PLAIN = ("arithmetic", "arrays", "layers")
 
 
-def recipe(ops: str, family: str, want: Want = Want(), *, nests: bool = False) -> Callable[[Build], Build]:
+def recipe(ops: str, family: str, want: Want = ANYTHING, *, nests: bool = False) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
         RECIPES.update({op: Recipe(op, build, want, family, nests) for op in ops.split()})
         return build

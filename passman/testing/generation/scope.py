@@ -1,8 +1,7 @@
-"""The state of a module being generated. Every choice is a Hypothesis draw, and the least draw is the simplest."""
+"""The state of a module being generated. Every choice is a small number, and the least is the simplest."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +10,6 @@ from typing import Any, TypeAlias, TypeVar
 import attrs
 import numpy as np
 import numpy.typing as npt
-from hypothesis import strategies as st
 
 from passman.ir import DeviceName, DType, Function, Node, Shape, Tensor, Value, facts
 from passman.ir.builder import complete_attrs
@@ -61,6 +59,9 @@ class Want:
         return Want(dtypes or self.dtypes, tuple(rank for rank in self.ranks if rank in other.ranks) or self.ranks)
 
 
+ANYTHING = Want()
+
+
 @attrs.frozen
 class Variable:
     handle: Term
@@ -72,7 +73,7 @@ class Variable:
 class Draft:
     """What all the scopes of one module share."""
 
-    draw: st.DrawFn
+    below: Callable[[int], int]  # makes one choice
     features: frozenset[str]
     devices: Sequence[DeviceName]
     grow: Callable[[Scope, int], None]  # adds up to so many steps to a scope
@@ -105,7 +106,7 @@ class Scope:
     # Choosing
 
     def below(self, limit: int) -> int:
-        return self.draft.draw(_below(limit)) if limit > 1 else 0
+        return self.draft.below(limit) if limit > 1 else 0
 
     def choose(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
@@ -115,7 +116,7 @@ class Scope:
 
     # Operands
 
-    def pick(self, want: Want = Want()) -> Term:
+    def pick(self, want: Want = ANYTHING) -> Term:
         """A value that the op accepts: most often the latest, sometimes a new one."""
         found = [term for term in reversed(self.terms) if want.accepts(term)]
         if found and not self.one_in(8):
@@ -208,8 +209,3 @@ class Scope:
         if self.one_in(4, "shapes"):
             values |= {"_output_shapes": tuple(map(Shape, shapes))}
         return attrs.evolve(node, device=device, attrs=values, controls=controls)
-
-
-@functools.cache
-def _below(limit: int) -> st.SearchStrategy[int]:
-    return st.sampled_from(range(limit))

@@ -30,18 +30,22 @@ def _write(scope: Scope, op: str, x: Term) -> Term:
     copies = 2 if op != "AssignVariableOp" and scope.one_in(2) else 1  # equal updates commute, so need no order
     stem, after = op.removesuffix("VariableOp").lower(), (*scope.effects, *scope.pivot)
     scope.wrote(*(scope.node(op, variable.handle, value, stem=stem, after=after).name for _ in range(copies)))
+    if scope.one_in(3):
+        x = _group(scope, "NoOp", x)
     return _read(scope, "ReadVariableOp", value) if scope.one_in(2) else x
 
 
 @recipe("NoOp", "variables")
 def _group(scope: Scope, op: str, x: Term) -> Term:
     """Pass the chain of effects through a node that does nothing."""
-    if scope.effects:
-        relay = (
-            scope.node(op, after=scope.effects) if scope.one_in(2) else scope.node("Identity", x, after=scope.effects)
-        )
-        scope.wrote(relay.name)
-    return x
+    if not scope.effects:
+        return x
+    if scope.one_in(3):
+        scope.wrote(scope.node(op, after=scope.effects).name)
+        return x
+    scope.terms.append(scope.helper("Identity", x, after=scope.effects))
+    scope.wrote(scope.terms[-1].value.node)
+    return scope.terms[-1]
 
 
 @recipe("PrintV2", "prints")

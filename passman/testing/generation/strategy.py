@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+import random
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 from hypothesis import strategies as st
@@ -21,6 +22,8 @@ _WEIGHTS |= dict.fromkeys(
     ["branches", "loops", "lists", "switches", "frames", "implementations", "prints", "random"], 1
 )
 FEATURES = frozenset({*_WEIGHTS, "batch", "devices", "colocation", "controls", "shapes", "unused"} - {"arithmetic"})
+# What a pass must get right around the ops that it rewrites.
+_SETTINGS = ("variables", "functions", "branches", "loops", "switches", "frames", "prints")
 # Runs of ops that real models are full of.
 _IDIOMS = (
     ("MatMul", "BiasAdd", "Relu"),
@@ -38,13 +41,10 @@ def modules(
     """Modules with one signature, `serving_default`, that TensorFlow accepts and whose answers are well defined.
 
     About half the steps add one of `ops`. An entry such as `Relu>ArgMin` asks for ops that feed each other in that
-    order. `without` names `FEATURES` to leave out. Some nodes are pinned to `devices`. A step adds an op and its operands.
+    order. `without` names `FEATURES` to leave out. Some nodes are pinned to `devices`. A step adds an op and
+    its operands.
     """
-    for name in (without := frozenset(without)) - FEATURES:
-        raise UsageError(f"there is no feature {name!r}{suggest(name, FEATURES) or f'; there are {_listed(FEATURES)}'}")
-    pins = tuple(DeviceName.parse(name if name.startswith("/") else f"/device:{name}") for name in devices)
-    favoured = tuple(tuple(map(_recipe, chain.split(">"))) for chain in ops)
-    return _modules(_Menu(FEATURES - without | {"arithmetic"}, favoured), pins, max_steps)
+    return _modules(Menu.of(ops, without, devices, max_steps))
 
 
 def steerable_ops() -> frozenset[str]:
@@ -53,47 +53,94 @@ def steerable_ops() -> frozenset[str]:
 
 
 @attrs.frozen(eq=False)
-class _Menu:
+class Menu:
+    """What to generate. The choices come from Hypothesis, or from a plain generator, which is several times as fast."""
+
     features: frozenset[str]
     favoured: Sequence[Sequence[Recipe]]
+    devices: Sequence[DeviceName]
+    max_steps: int
+
+    @staticmethod
+    def of(ops: Iterable[str], without: Iterable[str], devices: Iterable[str], max_steps: int) -> Menu:
+        for name in sorted((without := frozenset(listed(without))) - FEATURES):
+            raise UsageError(f"there is no feature {name!r}{_hint(name, FEATURES)}")
+        pins = [DeviceName.parse(name if name.startswith("/") else f"/device:{name}") for name in listed(devices)]
+        favoured = [[_recipe(op.strip()) for op in chain.split(">")] for chain in listed(ops)]
+        return Menu(FEATURES - without | {"arithmetic"}, favoured, pins, max_steps)
+
+    def sample(self, source: random.Random) -> Module:
+        return self.module(source.randrange, self.step)
+
+    def module(self, below: Callable[[int], int], step: Callable[[Scope, int], bool]) -> Module:
+        def grow(scope: Scope, most: int) -> None:
+            for number in range(most):
+                if not step(scope, 2 + most // 2 if number else 0):
+                    break
+
+        top = Scope(Draft(below, self.features, self.devices, grow))
+        grow(top, self.max_steps)
+        return _finished(top)
+
+    def step(self, scope: Scope, odds_of_ending: int) -> bool:
+        """Perhaps add one chain of ops."""
+        if odds_of_ending and not scope.below(odds_of_ending):
+            return False
+        chain = [link for link in self._chain(scope) if link.suits(scope)] or [RECIPES["Identity"]]
+        x = scope.pick(functools.reduce(Want.narrowed, (link.want for link in chain)))
+        for link in chain:
+            x = link.build(scope, link.op, x if link.want.accepts(x) else scope.pick(link.want))
+        return True
+
+    def varied(self, source: random.Random) -> Menu:
+        """A menu for one module, with only some features and favoured ops. Ops meet there that a full mix keeps apart."""
+        features = self.features - {name for name in sorted(FEATURES) if source.random() < 0.25}
+        favoured = source.sample(self.favoured, min(source.randint(1, 3), len(self.favoured)))
+        favoured += [[*source.choice(favoured), *source.choice(favoured)] for _ in favoured]
+        favoured += [[source.choice(_family(name))] for name in _SETTINGS if name in features and source.random() < 0.2]
+        return attrs.evolve(self, features=features, favoured=favoured, max_steps=source.randint(2, self.max_steps))
 
     @functools.cached_property
-    def families(self) -> list[list[Recipe]]:
-        members = {
-            name: [r for r in RECIPES.values() if r.family == name] for name in _WEIGHTS if name in self.features
-        }
-        return [recipes for name, recipes in members.items() for _ in range(_WEIGHTS[name])]
+    def _families(self) -> list[list[Recipe]]:
+        return [_family(name) for name, weight in _WEIGHTS.items() if name in self.features for _ in range(weight)]
 
-    def grow(self, scope: Scope, most: int) -> None:
-        for number in range(most):
-            if not scope.draft.draw(_step(self, scope, 0 if number == 0 else 2 + most // 2)):
-                break
-
-    def chain(self, scope: Scope) -> Sequence[Recipe]:
+    def _chain(self, scope: Scope) -> Sequence[Recipe]:
         if self.favoured and scope.below(2) == 0:
-            return scope.choose(self.favoured)
+            chain = scope.choose(self.favoured)
+            if not (scope.depth and chain[0].nests) or scope.one_in(3):  # or bodies would nest and nest
+                return chain
         if scope.one_in(12, "layers"):
             return [RECIPES[op] for op in scope.choose(_IDIOMS)]
-        first = scope.choose(scope.choose(self.families))
+        first = scope.choose(scope.choose(self._families))
         return [first, first] if first.family in PLAIN and scope.one_in(6) else [first]
 
 
-@st.composite
-def _step(draw: st.DrawFn, menu: _Menu, scope: Scope, odds_of_ending: int) -> bool:
-    """Perhaps add one chain of ops. As a strategy of its own, a step is something that the shrinker can delete."""
-    if odds_of_ending and not draw(st.sampled_from(range(odds_of_ending))):
-        return False
-    chain = [link for link in menu.chain(scope) if link.suits(scope)] or [RECIPES["Identity"]]
-    x = scope.pick(functools.reduce(Want.narrowed, (link.want for link in chain)))
-    for link in chain:
-        x = link.build(scope, link.op, x if link.want.accepts(x) else scope.pick(link.want))
-    return True
+@functools.cache
+def _family(name: str) -> list[Recipe]:
+    return [each for each in RECIPES.values() if each.family == name]
+
+
+def listed(names: Iterable[str]) -> list[str]:
+    """Names that were given one by one, or with commas between them."""
+    texts = [names] if isinstance(names, str) else names
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
 
 
 @st.composite
-def _modules(draw: st.DrawFn, menu: _Menu, devices: Sequence[DeviceName], max_steps: int) -> Module:
-    top = Scope(Draft(draw, menu.features, devices, menu.grow))
-    menu.grow(top, max_steps)
+def _modules(draw: st.DrawFn, menu: Menu) -> Module:
+    def step(scope: Scope, odds_of_ending: int) -> bool:
+        """As a strategy of its own, a step is something that the shrinker can delete."""
+        return draw(st.builds(menu.step, st.just(scope), st.just(odds_of_ending)))
+
+    return menu.module(lambda limit: draw(_below(limit)), step)
+
+
+@functools.cache
+def _below(limit: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(limit))
+
+
+def _finished(top: Scope) -> Module:
     if not top.terms:
         top.op("Identity", top.pick())
     *sinks, last = [term for term in top.terms[:-1] if term.value not in top.draft.read] + top.terms[-1:]
@@ -133,12 +180,10 @@ def _xla_cluster(scope: Scope, op: str, x: Term) -> Term:
 
 
 def _recipe(op: str) -> Recipe:
-    if (op := op.strip()) not in steerable_ops():
-        raise UsageError(
-            f"cannot generate {op!r}{suggest(op, steerable_ops()) or f'; there are {_listed(steerable_ops())}'}"
-        )
+    if op not in steerable_ops():
+        raise UsageError(f"cannot generate {op!r}{_hint(op, steerable_ops())}")
     return RECIPES[op]
 
 
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(sorted(names))
+def _hint(name: str, choices: frozenset[str]) -> str:
+    return suggest(name, choices) or f"; there are {', '.join(sorted(choices))}"

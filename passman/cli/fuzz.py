@@ -1,0 +1,56 @@
+"""`passman fuzz`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from passman.cli.reduce import report, skip_option
+from passman.cli.terminal import progress, say
+
+
+@click.command()
+@click.argument("passes", metavar="PASS")
+@click.option("--examples", "-n", type=click.IntRange(1), default=1000, show_default=True, help="How many modules.")
+@click.option("--seed", default=0, show_default=True, help="Another seed gives other modules.")
+@click.option(
+    "--ops", metavar="OP,OP>OP,...", help="Favour these ops, or chains of them. Default: those that its source names."
+)
+@click.option("--without", multiple=True, metavar="FEATURE,...", help="Leave out features, such as loops or variables.")
+@skip_option
+@click.option("--cluster", metavar="NAME|FILE.toml", help="The hardware. Default: a simulated CPU and GPU.")
+@click.option("--output", "-o", type=click.Path(path_type=Path), help="Write a failure here, as a pytest file.")
+def fuzz(
+    passes: str,
+    examples: int,
+    seed: int,
+    ops: str | None,
+    without: tuple[str, ...],
+    skip: tuple[str, ...],
+    cluster: str | None,
+    output: Path | None,
+) -> None:
+    """Check PASS on generated models, and shrink the first that it fails on. PASS may be a pipeline or a .py file."""
+    from passman import testing  # it imports Hypothesis
+    from passman.testing.checks import CLUSTER
+
+    try:
+        with progress(examples) as show:
+            tally = testing.fuzz(
+                passes,
+                ops=ops,
+                without=without,
+                skip=skip,
+                examples=examples,
+                seed=seed,
+                cluster=cluster or CLUSTER,
+                progress=show,
+            )
+    except testing.NeverFired as error:
+        say(f"No failure, but nothing was tested: {error}.", "yellow")
+    except testing.Failure as failure:
+        report(failure, output)
+        raise SystemExit(1) from None
+    else:
+        say(f"No failure: {passes} {tally}.")

@@ -1,0 +1,73 @@
+"""`passman reduce`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from passman.cli.opt import pipeline_option
+from passman.cli.target import Target, takes_target
+from passman.cli.terminal import progress, say
+from passman.ir import PassmanError, UsageError
+
+if TYPE_CHECKING:
+    from passman.testing import Failure
+
+skip_option = click.option(
+    "--skip", multiple=True, metavar="CHECK,...", help="Of interface, xla, answers, deterministic and idempotent."
+)
+
+
+@click.command()
+@takes_target
+@pipeline_option
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    default="test_reduced.py",
+    show_default=True,
+    help="Where to write the pytest file.",
+)
+@click.option("--inputs", type=click.Path(path_type=Path), metavar="FILE.npz", help="Feeds. Default: made up.")
+@skip_option
+@click.option("--seconds", type=click.FloatRange(0), default=300.0, show_default=True, help="When to stop shrinking.")
+def reduce(
+    target: Target, pipeline: str, output: Path, inputs: Path | None, skip: tuple[str, ...], seconds: float
+) -> None:
+    """Find the pass that fails on MODEL, shrink MODEL while it still does, and write a test that shows it."""
+    from passman import testing  # it imports Hypothesis
+    from passman.clusters.measured.inputs import read_arrays
+
+    target.cluster()  # refuse a bad one before the work starts
+    devices = [name.strip() for name in (target.devices or "").split(",") if name.strip()]
+    cluster = f"virtual{{devices={json.dumps(devices)}}}" if devices else target.cluster_text or "virtual"
+    if not output.parent.is_dir():
+        raise UsageError(f"{output}: there is no such folder")
+    with progress() as show, target.module() as module:
+        failure = testing.reduce(
+            pipeline,
+            module,
+            feeds=read_arrays(inputs, module) if inputs else {},
+            skip=skip,
+            cluster=cluster,
+            seconds=seconds,
+            progress=lambda text: show(text, 0),
+        )
+    if failure is None:
+        raise PassmanError(f"{target.path}: nothing to reduce: the pipeline passes every check on this model")
+    report(failure, output)
+
+
+def report(failure: Failure, output: Path | None) -> None:
+    say(failure)
+    say(f"\nShrunk to {failure.nodes} nodes.")
+    if output:
+        try:
+            failure.write_test(output)
+        except OSError as error:
+            raise UsageError(f"{output}: {error.strerror}") from None
+        say(f"Wrote {output}")

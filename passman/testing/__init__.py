@@ -1,0 +1,28 @@
+"""Test a pass: generate modules, run them in NumPy, check what the pass keeps, and shrink what fails."""
+
+from passman.testing.checks import CHECKS, check
+from passman.testing.failure import Failure
+from passman.testing.fuzzing import NeverFired, Tally, fuzz
+from passman.testing.generation import FEATURES, modules, steerable_ops
+from passman.testing.golden import assert_golden, assert_same_text
+from passman.testing.interpreter import interpret
+from passman.testing.outcome import Outcome, RunError
+from passman.testing.reduction import reduce
+
+__all__ = [
+    "CHECKS",
+    "FEATURES",
+    "Failure",
+    "NeverFired",
+    "Outcome",
+    "RunError",
+    "Tally",
+    "assert_golden",
+    "assert_same_text",
+    "check",
+    "fuzz",
+    "interpret",
+    "modules",
+    "reduce",
+    "steerable_ops",
+]

@@ -1,0 +1,51 @@
+"""A broken promise, with all that is needed to see it again."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import attrs
+
+from passman.base import Pass
+from passman.clusters import Cluster
+from passman.ir import Module
+from passman.testing.inputs import Inputs
+
+_MOST_SHOWN = 60  # nodes
+
+
+@attrs.define(eq=False, repr=False)
+class Failure(AssertionError):
+    """`pass_` failed one of the `CHECKS` on `module`."""
+
+    check: str
+    cause: str
+    pass_: Pass
+    module: Module
+    result: Module | None  # what the pass made of it, if it returned
+    kind: object  # equal for failures that look like one fault
+    inputs: Inputs
+    cluster: Cluster | str
+
+    def __str__(self) -> str:
+        lines = [f"the pass {self.pass_.name!r} {self.cause}"]
+        for title, module in [("Before", self.module), ("After", self.result)]:
+            if module is not None and count_nodes(module) <= _MOST_SHOWN:
+                lines += ["", f"{title}:", *(f"  {line}".rstrip() for line in str(module).splitlines())]
+        return "\n".join(lines)
+
+    @property
+    def nodes(self) -> int:
+        """The size of `module`, with its functions and their parameters."""
+        return count_nodes(self.module)
+
+    def write_test(self, path: str | os.PathLike[str]) -> None:
+        """Write a pytest file that fails in this way until the pass is mended."""
+        from passman.testing import reproducers  # it is built on this module
+
+        reproducers.write(self, Path(path))
+
+
+def count_nodes(module: Module) -> int:
+    return sum(len(body.graph) for body in module.bodies())

@@ -1,0 +1,196 @@
+"""The state of one run, and the ops that touch it or that run functions."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from passman import ir
+from passman.evaluation import Array, evaluate, require, supported_ops
+from passman.ir import Attrs, Body, DType, FuncRef, Module, Node, Shape, Value, calls
+from passman.ir.module import CALL
+from passman.testing.inputs import Inputs, variable_name
+from passman.testing.interpreter.dataflow import Dataflow
+from passman.testing.interpreter.kernels import KERNELS
+from passman.testing.outcome import Outcome, RunError, Trace, Unsupported
+
+MOST_TRIPS = 10_000
+_MOST_NESTED = 50  # calls inside calls
+_ROUNDING_ERROR = 4 * float(np.finfo(np.float32).eps)
+_ROUNDING = frozenset(
+    """Add AddN AddV2 AvgPool BatchMatMulV2 BiasAdd Conv2D Cos Cumsum DepthwiseConv2dNative Div Elu Erf Exp Expm1
+    FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 LeakyRelu Log Log1p LogSoftmax MatMul Mean Mul Pow Prod RealDiv
+    Reciprocal Rsqrt Sigmoid Sin Softmax Softplus Sqrt Square SquaredDifference Sub Sum Tanh""".split()  # noqa: SIM905
+)
+_UPDATES = {"AssignAddVariableOp": np.add, "AssignSubVariableOp": np.subtract}
+_DRAWS = {"RandomUniform": "random", "RandomStandardNormal": "standard_normal"}
+_COMMON = frozenset({DType.FLOAT32, DType.FLOAT64, DType.INT32, DType.INT64, DType.BOOL})
+
+
+@attrs.frozen
+class Conditions:
+    """What TensorFlow leaves open about a run."""
+
+    order: int = 0  # of effects that are ready together: 0 is the graph's, 1 the opposite, and any other is shuffled
+    noise: int = 0  # seeds an error in the last bits of each rounded result. Its negative gives the opposite errors
+    draws_as: Mapping[str, str] = attrs.Factory(dict)  # a random node draws by its name, or by this one
+    most_trips: int = MOST_TRIPS
+    keeps_values: bool = False
+
+
+def interpret(
+    module: Module, feeds: Mapping[str, Any] = {}, *, variables: Mapping[str, Any] = {}, seed: int = 0
+) -> Outcome:
+    """Run a module's step in NumPy. Feeds and starting values of variables that are not given are made up."""
+    ir.verify(module)
+    return trace(module, Inputs.checked(module, feeds, variables, seed)).outcome
+
+
+def trace(module: Module, inputs: Inputs, conditions: Conditions = Conditions()) -> Trace:
+    step, machine = ir.step(module), _Machine(module, inputs, conditions)
+    fed = {step.inputs[key]: array for key, array in inputs.for_step(module).items()}
+    with np.errstate(all="ignore"):
+        outputs = dict(zip(step.outputs, machine.run(module.body(), step, fed), strict=True))
+    arrays = {key: output for key, output in outputs.items() if isinstance(output, np.ndarray)}
+    outcome = Outcome(arrays, machine.variables, tuple(machine.printed))
+    return Trace(outcome, machine.start, machine.values, tuple(machine.draws), machine.trips, machine.had_choice)
+
+
+class _Machine:
+    """A variable's handle is its name."""
+
+    def __init__(self, module: Module, inputs: Inputs, conditions: Conditions) -> None:
+        self._module, self._inputs, self._conditions = module, inputs, conditions
+        self._shuffle, self._noise = map(np.random.default_rng, (conditions.order, abs(conditions.noise)))
+        self._pure_ops, self._depth = supported_ops(), 0
+        self.start: dict[str, Array] = {}
+        self.variables: dict[str, Array] = {}
+        self.values: dict[tuple[str | None, Value], Array] = {}
+        self.printed: list[str] = []
+        self.draws = Counter[str]()
+        self.trips, self.had_choice = 0, False
+
+    def run(self, body: Body, signature: ir.Signature, fed: Mapping[Value, Any]) -> list[Any]:
+        for value, array in fed.items():
+            self._keep(body, value, array)
+        return Dataflow(body, signature, fed, self).run()
+
+    def choose(self, count: int) -> int:
+        self.had_choice |= count > 1
+        order = self._conditions.order
+        return -order if order in (0, 1) else int(self._shuffle.integers(count))
+
+    def count_trip(self) -> None:
+        self.trips += 1
+        if self.trips > self._conditions.most_trips:
+            raise RunError(f"loops are still going after {self._conditions.most_trips} trips")
+
+    def apply(self, body: Body, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
+        definition = self._module.op(node.op)
+        if definition is None:
+            raise Unsupported(f"the interpreter has no {node.op}")
+        try:
+            outputs = self._outputs(body, node, definition.with_defaults(node.attrs), inputs)
+        except (ValueError, IndexError, TypeError):
+            shapes = ", ".join(str(Shape(x.shape)) for x in inputs if isinstance(x, np.ndarray))
+            raise RunError(f"this {node.op} has no defined answer for its inputs, of shapes {shapes}") from None
+        if self._conditions.noise and node.op in _ROUNDING and outputs[0].dtype.kind == "f":
+            outputs = [self._rounded(outputs[0], inputs), *outputs[1:]]
+        _check_stated_shapes(node, outputs)
+        for port, output in enumerate(outputs):
+            self._keep(body, node.output(port), output)
+        return outputs
+
+    def _outputs(self, body: Body, node: Node, values: Attrs, inputs: Sequence[Any]) -> Sequence[Any]:
+        if node.op in KERNELS:
+            return KERNELS[node.op](values, *inputs)
+        if node.op in self._pure_ops:
+            return _evaluated(body, node, inputs)
+        if target := calls.callee(self._module, node):
+            return self._call(target, inputs)
+        if node.op in calls.IFS:
+            return self._call(values["then_branch" if _is_true(inputs[0]) else "else_branch"], inputs[1:])
+        if node.op in calls.CASES:
+            branches, chosen = values["branches"], int(inputs[0])
+            return self._call(branches[chosen if 0 <= chosen < len(branches) else -1], inputs[1:])
+        if node.op in calls.WHILES:
+            while _is_true(self._call(values["cond"], inputs)[0]):
+                self.count_trip()
+                inputs = self._call(values["body"], inputs)
+            return inputs
+        return self._effect(node, values, inputs)
+
+    def _call(self, target: FuncRef, arguments: Sequence[Any]) -> list[Any]:
+        """Only what the results and the control outputs need is run: TensorFlow promises no more."""
+        function = self._module.functions.get(target.name)
+        if function is None or function.definition.attrs or self._depth >= _MOST_NESTED:
+            raise Unsupported(f"the interpreter cannot call {target.name!r}: it is an op, generic, or nested too deep")
+        self._depth += 1
+        fed = dict(zip(function.params, arguments, strict=True))
+        results = self.run(self._module.body(function.name), function.graph.signatures[CALL], fed)
+        self._depth -= 1
+        return results
+
+    def _effect(self, node: Node, values: Attrs, inputs: Sequence[Any]) -> list[Any]:
+        match node.op:
+            case "VarHandleOp":
+                if (name := variable_name(node)) not in self.start:
+                    self.start[name] = self.variables[name] = self._inputs.for_variable(node)
+                return [name]
+            case "ReadVariableOp":
+                require(self.variables[inputs[0]].dtype == values["dtype"].numpy)
+                return [self.variables[inputs[0]]]
+            case "AssignVariableOp" | "AssignAddVariableOp" | "AssignSubVariableOp":
+                (name, new), update = inputs, _UPDATES.get(node.op)
+                old = self.variables[name]
+                require(old.dtype == new.dtype and (old.shape == new.shape or not update))
+                self.variables[name] = np.asarray(update(old, new)) if update else new
+                return []
+            case "PrintV2":
+                self.printed.append(inputs[0].item().decode(errors="replace"))
+                return []
+            case op if op in _DRAWS:
+                name = self._conditions.draws_as.get(node.name, node.name)
+                self.draws[name] += 1
+                source = np.random.default_rng([zlib.crc32(name.encode(errors="replace")), self.draws[name]])
+                return [np.asarray(getattr(source, _DRAWS[op])(inputs[0].tolist()), values["dtype"].numpy)]
+            case "Placeholder":
+                raise RunError("it is needed, but the step does not feed it")
+        raise Unsupported(f"the interpreter has no {node.op}")
+
+    def _rounded(self, result: Array, inputs: Sequence[Array]) -> Array:
+        """Terms may have cancelled, so the error goes by the operands' sizes too."""
+        scale = max(float(np.abs(x).max(initial=0)) for x in (result, *inputs) if x.dtype.kind == "f")
+        errors = self._noise.random(result.shape, np.float32) * 2 - 1
+        return np.asarray(result + np.sign(self._conditions.noise) * _ROUNDING_ERROR * scale * errors, result.dtype)
+
+    def _keep(self, body: Body, value: Value, array: object) -> None:
+        if self._conditions.keeps_values and isinstance(array, np.ndarray):
+            self.values.setdefault((body.name, value), array)
+
+
+def _evaluated(body: Body, node: Node, inputs: Sequence[Any]) -> list[Array]:
+    outputs = evaluate(node, inputs) if all(isinstance(x, np.ndarray) for x in inputs) else None
+    if outputs is None:
+        ports = body.ports(node)
+        dtypes = {port.dtype for port in (*ports.inputs, *ports.outputs)} if ports else set()
+        if rare := sorted(map(str, dtypes - _COMMON)):
+            raise Unsupported(f"the interpreter has no {node.op} for {rare[0]}")
+        raise ValueError
+    return outputs
+
+
+def _is_true(x: Array) -> bool:
+    return bool(x.size if x.ndim else x.item())
+
+
+def _check_stated_shapes(node: Node, outputs: Sequence[Any]) -> None:
+    """TensorFlow believes `_output_shapes`, and optimises by it."""
+    for stated, output in zip(node.attrs.get("_output_shapes", ()), outputs, strict=False):
+        if isinstance(output, np.ndarray) and not stated.is_compatible(Shape(output.shape)):
+            raise RunError(f"its _output_shapes says {stated}, but it gave {Shape(output.shape)}")

@@ -1,0 +1,75 @@
+"""Write a failure as a pytest file."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from passman import ir, registry
+from passman.base import Pass
+from passman.evaluation import Array
+from passman.pipelines.combinators import Group
+from passman.pipelines.printing import value_to_text
+from passman.testing.checks import CHECKS, CLUSTER
+from passman.testing.failure import Failure
+
+_MOST_INLINE = 200  # elements of all inputs together. More go into a file beside the test
+_NOT_FINITE, _SPELT = re.compile("inf|nan"), r'float("\g<0>")'
+
+
+def write(failure: Failure, path: Path) -> None:
+    given, arrays = {"feeds": failure.inputs.feeds, "variables": failure.inputs.variables}, dict[str, Array]()
+    is_inline = sum(np.size(array) for each in given.values() for array in each.values()) <= _MOST_INLINE
+    arguments = [repr(_spelling(failure.pass_)), "MODULE"]
+    arguments += (f"{name}={_arrays(each, None if is_inline else arrays)}" for name, each in given.items() if each)
+    if failure.check != "valid":
+        arguments.append(f"skip={[name for name in CHECKS[1:] if name != failure.check]}")
+    if isinstance(failure.cluster, str) and failure.cluster != CLUSTER:
+        arguments.append(f"cluster={failure.cluster!r}")
+    lines = [
+        f'"""{_quoted(f"The pass {failure.pass_.name!r} {failure.cause}")}."""\n',
+        *(["from pathlib import Path\n", "import numpy as np\n"] if arrays else []),
+        "from passman.testing import check\n",
+        f'MODULE = """\\\n{_quoted(ir.to_text(failure.module, sort=False))}"""',
+        *(['ARRAYS = np.load(Path(__file__).with_suffix(".npz"))'] if arrays else []),
+        f"\n\ndef test_{re.sub(r'[^0-9A-Za-z]+', '_', failure.pass_.name)}_{failure.check}():",
+        "    check(",
+        *(f"        {argument}," for argument in arguments),
+        "    )\n",
+    ]
+    path.write_text("\n".join(lines), "utf-8")
+    if arrays:
+        np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)
+
+
+def _arrays(given: Mapping[str, Array], stored: dict[str, Array] | None) -> str:
+    """Python for these arrays. If there is a `stored`, numbers go there."""
+    entries = []
+    for name, array in given.items():
+        array = np.asarray(array)
+        if stored is not None and array.dtype != object:
+            stored[key := f"array_{len(stored)}"] = array
+            entries.append(f"{name!r}: ARRAYS[{key!r}]")
+        else:
+            text = repr(array.tolist())
+            entries.append(f"{name!r}: {text if array.dtype == object else _NOT_FINITE.sub(_SPELT, text)}")
+    return "{" + ", ".join(entries) + "}"
+
+
+def _quoted(text: str) -> str:
+    """Text from a model must not end the string literal that holds it."""
+    text = text.replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def _spelling(pass_: Pass) -> str:
+    """The pass as a pipeline. One that is not installed is named by its file."""
+    cls, text = type(pass_), str(pass_)
+    name, file = registry.name_of(cls), getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if isinstance(pass_, Group) or name != cls.name or name in registry.plugins(registry.PASSES) or not file:
+        return text
+    return value_to_text(f"{file}:{cls.__name__}") + text.removeprefix(value_to_text(name))
