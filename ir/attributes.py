@@ -64,16 +64,21 @@ class Attrs(Mapping[str, Any]):
 
     @functools.cached_property
     def typing(self) -> Hashable:
-        """The part that decides a node's ports and kernel: dtypes, counts, flags, callees and the kernel label."""
+        """The part that decides a node's ports and kernel: dtypes, counts, flags, callees and a few strings."""
         deciding = []
         for item in self._values.items():
             value = item[1]
             if type(value) is tuple:
                 if not value or type(value[0]) in (DType, FuncRef):
                     deciding.append(item)
-            elif type(value) in _TYPING or item[0] == "_kernel":
+            elif type(value) in _TYPING or item[0] in _CHOOSING_KERNEL:
                 deciding.append(item)
         return frozenset(deciding)
+
+    @functools.cached_property
+    def layout(self) -> Hashable:
+        """What `typing` leaves out that an op's signature constrains: the other attributes' types, and strings."""
+        return tuple([(name, _layout(value)) for name, value in self._values.items() if name[:1] != "_"])
 
     @functools.cached_property
     def callees(self) -> tuple[str, ...]:
@@ -113,6 +118,11 @@ Scalar: TypeAlias = str | int | float | bool | DType | Shape | Tensor | FuncRef
 Attribute: TypeAlias = Scalar | tuple[Scalar, ...] | AttrRef | Opaque
 
 _TYPING = frozenset({DType, int, bool, FuncRef, AttrRef})
+_CHOOSING_KERNEL = frozenset({"_kernel", "data_format", "bad_indices_policy"})  # the only strings that can
+
+
+def _layout(value: Any) -> Hashable:
+    return value if type(value) is str else frozenset(map(type, value)) if type(value) is tuple else type(value)
 
 
 def _bits(value: Any) -> Hashable:

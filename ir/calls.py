@@ -7,8 +7,9 @@ import graphlib
 from collections.abc import Iterable, Mapping
 
 from passman.ir import index
-from passman.ir.caching import analysis
 from passman.ir.attributes import FuncRef
+from passman.ir.caching import analysis
+from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Node
 from passman.ir.module import Body, Module
 
@@ -66,6 +67,24 @@ def bottom_up(module: Module) -> tuple[str, ...]:
         ordered += ready
         sorter.done(*ready)
     return tuple(ordered)
+
+
+def check_calls(module: Module) -> None:
+    """Raise `ModelError` if the model can reach recursion, or a function that is called by its name and is missing."""
+    live = live_functions(module)
+    called = {name: names for name, names in call_graph(module).items() if name is None or name in live}
+    for name in called:
+        for node in index.kinds(module.body(name).graph).values:
+            if module.op(node.op) is None and (node.op[:1].islower() or node.op.startswith("__")):  # no op is so named
+                cause = f"it calls {node.op!r}, which does not exist{suggest(node.op, module.functions)}"
+                raise ModelError(cause, node=node.name, function=name)
+    try:
+        graphlib.TopologicalSorter(called).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        node = next(node for node in module.body(cycle[0]) if cycle[1] in callees(module, node))
+        shown = " -> ".join(map(repr, cycle[:8])) + " -> ..." * (len(cycle) > 8)
+        raise ModelError(f"the calls are recursive: {shown}", node=node.name, function=cycle[0]) from None
 
 
 def has_effects(module: Module, node: Node) -> bool:

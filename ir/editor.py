@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from passman.ir import index
 from passman.ir.attributes import Attrs
-from passman.ir.builder import complete_attrs
+from passman.ir.builder import complete_attrs, convert_attr, intended_op
 from passman.ir.device import DeviceName
 from passman.ir.errors import ModelError
 from passman.ir.graph import NO_DEVICE, Graph, Node, Value
@@ -53,7 +53,7 @@ class Editor:
         return _name(node) in self._edits.removed
 
     def dtype(self, value: Operand) -> DType | None:
-        ports, port = self._ports(self.node(value)), _value(value).port
+        port, ports = _value(value).port, self._ports(self.node(value))
         return ports.outputs[port].dtype if ports and port < len(ports.outputs) else None
 
     @property
@@ -73,7 +73,7 @@ class Editor:
         **attributes: Any,
     ) -> Node:
         """Add a node. Dtypes and counts are inferred from the inputs, and a name in use gets a suffix."""
-        definition = self._op(op)
+        definition = self._new_op(op)
         values = complete_attrs(definition, list(map(self.dtype, inputs)), attributes) if definition else None
         return self.insert(
             Node(
@@ -113,12 +113,20 @@ class Editor:
     # Changing
 
     def update(self, node: str | Node, **changes: Any) -> Node:
-        """Change a node's `op`, `inputs`, `controls`, `attrs` or `device`. It keeps its name and its users."""
+        """Change a node's `op`, `inputs`, `controls`, `attrs` or `device`. It keeps its name and its users.
+
+        Any other keyword sets that one attribute. A new op drops the attributes that it does not take.
+        """
         old = self.node(node)
         if "name" in changes:
             raise self._error(old, "use `rename` to change a name")
-        new = attrs.evolve(old, **{key: _CONVERTERS.get(key, _same)(value) for key, value in changes.items()})
-        if new.op != old.op and (definition := self._op(new.op)):
+        fields = {key: _CONVERTERS[key](changes.pop(key)) for key in _CONVERTERS if key in changes}
+        new = attrs.evolve(old, **fields)
+        if changes:
+            known = self._op(new.op)
+            given = {key: convert_attr(known, key, value) if known else value for key, value in changes.items()}
+            new = attrs.evolve(new, attrs=new.attrs | given)
+        if new.op != old.op and (definition := self._new_op(new.op)):
             foreign = [name for name in new.attrs if not name.startswith("_") and name not in definition.attrs]
             new = attrs.evolve(new, attrs=definition.with_defaults(new.attrs.without(*foreign)))
         if new == old:
@@ -213,6 +221,13 @@ class Editor:
     def _op(self, name: str) -> OpDef | None:
         return self._functions[name].definition if name in self._functions else self.body.module.op(name)
 
+    def _new_op(self, name: str) -> OpDef | None:
+        """Unknown ops are allowed, so a slip of the pen would otherwise show only when TensorFlow loads the model."""
+        definition = self._op(name)
+        if definition is None and (meant := intended_op(name)) and not index.is_op(self.body.graph, {name}).any():
+            raise ModelError(f"there is no op {name!r}; did you mean {meant!r}? If not, declare it as a custom op")
+        return definition
+
     def _ports(self, node: Node) -> Ports | None:
         definition = self._op(node.op)
         return definition.ports(node.attrs) if definition else None
@@ -222,18 +237,20 @@ class Editor:
 
 
 def _value(operand: Operand) -> Value:
-    return operand.output() if isinstance(operand, Node) else operand
+    if isinstance(operand, Value):
+        return operand
+    if isinstance(operand, Node):
+        return operand.output()
+    raise ModelError(f"an operand must be a Value or a Node, not {operand!r}; `constant` makes a node of numbers")
 
 
 def _name(key: str | Operand) -> str:
     return key if isinstance(key, str) else _value(key).node
 
 
-def _same(value: object) -> object:
-    return value
-
-
 _CONVERTERS: Mapping[str, Any] = {
+    "op": str,
+    "origin": lambda origin: origin,
     "inputs": lambda inputs: tuple(map(_value, inputs)),
     "controls": lambda controls: tuple(map(_name, controls)),
     "attrs": lambda values: values if isinstance(values, Attrs) else Attrs(values),

@@ -99,6 +99,11 @@ class Module:
 
         return to_text(self, elide=True, header=False)
 
+    def _repr_html_(self) -> str:
+        from passman.ir.text.notebook import module_html
+
+        return module_html(self)
+
     def op(self, name: str) -> OpDef | None:
         """The signature of a function or op, or None for an op that passman does not know."""
         if name in self.functions:
@@ -120,8 +125,12 @@ class Module:
         editors = [body.edit() for body in self.bodies()]
         for editor in editors:
             visit(editor)
-        added = [function for editor in editors for function in editor.new_functions]
-        return self.with_graphs({editor.body.name: editor.graph() for editor in editors}).with_functions(added)
+        added: dict[str, Function] = {}
+        for function in (function for editor in editors for function in editor.new_functions):
+            if added.setdefault(function.name, function) != function:
+                raise ModelError("the editors of two bodies define it differently", function=function.name)
+        graphs = {editor.body.name: editor.graph() for editor in editors}
+        return self.with_graphs(graphs).with_functions(added.values())
 
     def with_graphs(self, graphs: Mapping[str | None, Graph]) -> Module:
         """This module with other graphs, by function name or None. If none differs, it is this very module."""

@@ -7,8 +7,8 @@ from operator import itemgetter
 
 import attrs
 
-from passman.ir.caching import bulk_allocation
 from passman.ir.attributes import Attrs
+from passman.ir.caching import bulk_allocation
 from passman.ir.errors import ModelError
 from passman.ir.graph import COLOCATION_PREFIX, Graph, Node, Signature, Value
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from operator import attrgetter
 
 import attrs
 import numpy as np
 
 from passman.ir import calls, index
-from passman.ir.caching import analysis
 from passman.ir.attributes import AttrRef, FuncRef, Opaque
+from passman.ir.caching import analysis
 from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Graph, Node
 from passman.ir.module import Body, Function, Module
@@ -20,6 +21,7 @@ from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
 
 _MOST = 20  # problems of one sort to report in one body
+_CHECKED = attrgetter("op", "attrs.typing", "attrs.layout")  # nodes alike in these have the same faulty attributes
 _CODES: dict[DType | None, int] = {None: 0} | {dtype: code for code, dtype in enumerate(DType, 1)}
 _CLASSES = {"string": str, "int": int, "float": float, "bool": bool, "type": DType, "shape": Shape}
 _CLASSES |= {"tensor": Tensor, "func": FuncRef}
@@ -77,7 +79,8 @@ def _check_names(graph: Graph) -> None:
 
 
 def _attributes(body: Body) -> Iterator[tuple[str, str]]:
-    for node in index.kinds(body.graph).values:
+    forms = index.forms(body.graph).values[::-1]
+    for node in reversed(dict(zip(map(_CHECKED, forms), forms, strict=True)).values()):
         definition = body.module.op(node.op)
         for name, spec in definition.attrs.items() if definition else ():
             value = node.attrs.get(name)
@@ -85,8 +88,8 @@ def _attributes(body: Body) -> Iterator[tuple[str, str]]:
                 if definition and name not in definition.defaults:
                     yield node.name, f"{node.op} needs the attribute {name!r}"
             elif not isinstance(value, AttrRef | Opaque) and not _is_of_type(value, spec.type):
-                yield node.name, f"the attribute {name!r} of {node.op} must be a {spec.type}, not {value!r}"
-            elif isinstance(value, DType) and spec.allowed and value not in spec.allowed:
+                yield node.name, f"the attribute {name!r} of {node.op} must be of type {spec.type}, not {value!r}"
+            elif isinstance(value, DType | str) and spec.allowed and value not in spec.allowed:
                 yield node.name, f"{node.op} does not take {name}={value}"
 
 

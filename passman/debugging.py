@@ -17,7 +17,8 @@ from passman import ir, registry
 from passman.base import Pass
 from passman.instruments import Instrument
 from passman.ir.errors import suggest
-from passman.ir.formats.writing import destination, staged
+from passman.ir.formats.staging import staged
+from passman.ir.formats.writing import destination
 from passman.pipelines.combinators import Group
 from passman.results import Record
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
 import tomllib
+import types
 import typing
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
@@ -13,11 +15,26 @@ from typing import Any, TypeVar
 
 import attrs
 import cattrs
+from cattrs.strategies import configure_union_passthrough
 
 from passman.ir import UsageError
 from passman.ir.errors import suggest
 
 T = TypeVar("T")
+
+_COLLECTIONS = (tuple, list, frozenset, set)
+_CONSTANTS = {"true": True, "false": False, "none": None}
+
+
+class Word(str):
+    """A value that was typed without quotes. Its option's type says whether `007` is a number or a name."""
+
+    def literal(self) -> Any:
+        """A truth value, none, a number, or else the text."""
+        for number in (int, float):
+            with contextlib.suppress(ValueError):
+                return number(self)
+        return _CONSTANTS.get(self.lower(), str(self))
 
 
 def read_toml(path: Path, format_version: int) -> dict[str, Any]:
@@ -53,13 +70,36 @@ def convert(cls: Callable[..., Any], given: Mapping[str, Any], owner: str) -> di
             hint = suggest(name, fields) or (f"; it takes {', '.join(fields)}" if fields else "; it takes none")
             raise UsageError(f"{owner} has no option {key!r}{hint}")
         kind = fields[name].type or Any
-        if typing.get_origin(kind) in (tuple, list, frozenset, set) and not isinstance(value, list | tuple):
-            value = [value]
         try:
-            values[name] = _converter().structure(value, kind)
-        except (TypeError, ValueError, KeyError, cattrs.errors.CattrsError):
-            raise UsageError(f"{owner}: {key!r} must be {describe(kind)}, not {value!r}") from None
+            values[name] = _converter().structure(_read_as(value, kind), kind)
+        except (TypeError, ValueError, KeyError, AttributeError, OverflowError, cattrs.errors.CattrsError):
+            raise UsageError(f"{owner}: {key!r} must be {describe(kind)}, not {_read_as(value, Any)!r}") from None
     return values
+
+
+def _read_as(value: Any, kind: Any) -> Any:
+    """Settle what bare words mean, and let one item stand for a list of it."""
+    choices = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
+    if type(None) in choices and (value is None or (isinstance(value, Word) and value.literal() is None)):
+        return None
+    kind, *others = [choice for choice in choices if choice is not type(None)] or [Any]
+    arguments, is_collection = typing.get_args(kind), not others and (typing.get_origin(kind) or kind) in _COLLECTIONS
+    if is_collection or isinstance(value, list):
+        items = value if isinstance(value, _COLLECTIONS) else [value]
+        return [_read_as(item, arguments[0] if is_collection and arguments else Any) for item in items]
+    if isinstance(value, dict):
+        return {key: _read_as(item, arguments[-1] if arguments else Any) for key, item in value.items()}
+    if isinstance(value, Word):
+        return str(value) if not others and _is_text(kind) else value.literal()
+    return value
+
+
+def _is_text(kind: Any) -> bool:
+    if isinstance(kind, type) and issubclass(kind, enum.Enum):
+        return all(isinstance(member.value, str) for member in kind)
+    if typing.get_origin(kind) is typing.Literal:
+        return all(isinstance(choice, str) for choice in typing.get_args(kind))
+    return kind in (str, Path)
 
 
 @functools.cache
@@ -82,6 +122,14 @@ def fields_of(function: Callable[..., Any], skip: Container[str] = ()) -> dict[s
     return fields
 
 
+def default_of(field: attrs.Attribute[Any]) -> object:
+    """An option's default value, or `attrs.NOTHING`."""
+    factory = getattr(field.default, "factory", None)
+    if factory is None:
+        return field.default
+    return attrs.NOTHING if getattr(field.default, "takes_self", False) else factory()
+
+
 def describe(kind: Any) -> str:
     """A type, in words."""
     arguments = typing.get_args(kind)
@@ -89,11 +137,12 @@ def describe(kind: Any) -> str:
         return f"one of {', '.join(str(member.value) for member in kind)}"  # type: ignore[var-annotated]
     if typing.get_origin(kind) is typing.Literal:
         return f"one of {', '.join(map(str, arguments))}"
-    if typing.get_origin(kind) in (tuple, list, frozenset, set):
-        return f"a list, each {describe(arguments[0])}"
-    if type(None) in arguments:
+    if (typing.get_origin(kind) or kind) in _COLLECTIONS:
+        return f"a list, each {describe(arguments[0])}" if arguments else "a list"
+    if typing.get_origin(kind) in (typing.Union, types.UnionType):
         return " or ".join(map(describe, arguments))
     words = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "none"}
+    words |= {Any: "any value"}  # type: ignore[dict-item]
     return words.get(kind) or f"a {getattr(kind, '__name__', kind)}"
 
 
@@ -105,9 +154,11 @@ def _with_type(cls: type, field: attrs.Attribute[Any]) -> attrs.Attribute[Any]:
 def _resolve(annotation: Any, module: str) -> Any:
     if not isinstance(annotation, str):
         return annotation
-    return typing.get_type_hints(type("Holder", (), {"__annotations__": {"it": annotation}, "__module__": module}))[
-        "it"
-    ]
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}, "__module__": module})
+    try:
+        return typing.get_type_hints(holder)["it"]
+    except NameError as error:
+        raise UsageError(f"in {module}, the type of an option must be importable at run time: {error}") from None
 
 
 @functools.cache
@@ -125,4 +176,5 @@ def _converter() -> cattrs.Converter:
     converter = cattrs.Converter(detailed_validation=False, forbid_extra_keys=True)
     for kind, accepted in {bool: (bool,), int: (int,), float: (int, float), str: (str, int, float)}.items():
         converter.register_structure_hook(kind, exactly(*accepted))
+    configure_union_passthrough(bool | int | float | str | None, converter)
     return converter

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import sys
+import traceback
 from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
@@ -36,7 +38,7 @@ class Plugin:
     def load(self) -> Any:
         try:
             return self._entry_point.load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise PluginError(f"cannot load {self.name!r} from the package {self.package}: {cause}") from error
 
@@ -50,10 +52,11 @@ def plugins(*groups: str) -> dict[str, list[Plugin]]:
     return dict(sorted(found.items()))
 
 
-def find(name: str, what: str, *groups: str) -> Plugin:
-    """The plugin called `name`, or `package:name` where two packages use that name."""
+def find(name: str, what: str, *groups: str, prefer: str = "") -> Plugin:
+    """The plugin called `name`, or `package:name` where two packages use that name and neither is `prefer`."""
     package, _, short = name.rpartition(":")
     owners = [plugin for plugin in plugins(*groups).get(short, ()) if package in ("", plugin.package)]
+    owners = [plugin for plugin in owners if plugin.package == prefer] or owners
     if not owners:
         hint = suggest(short, plugins(*groups)) or "; `passman passes` lists them"
         raise UsageError(f"there is no {what} {name!r}{hint}")
@@ -73,8 +76,12 @@ def load_cluster(text: str) -> Cluster:
         name, given = "remote", {"target": text}
     else:
         spec = parse(text)
+        if spec.children is not None:
+            raise UsageError(f"{text!r} is not one cluster; options go in braces, as in local{{threads=2}}")
         name, given = spec.name, dict(spec.options)
     factory = find(name, "cluster", CLUSTERS).load()
+    if not callable(factory):
+        raise PluginError(f"the cluster {name!r} must be registered as a class or a function, not {factory!r}")
     shared = {key: given.pop(key) for key in list(given) if key.replace("-", "_") in options.options_of(Settings)}
     cluster = options.structure(factory, given, f"the cluster {name!r}")
     if not isinstance(cluster, Cluster):
@@ -88,13 +95,15 @@ def load_cluster(text: str) -> Cluster:
 def load_file(path: Path) -> ModuleType:
     """Import a Python file that the user named."""
     spec = importlib.util.spec_from_file_location(f"passman_local_{len(sys.modules)}_{path.stem}", path)
-    if spec is None or spec.loader is None or not path.is_file():
+    if spec is None or spec.loader is None or not os.path.isfile(path):  # noqa: PTH113 (a name may be too long)
         raise UsageError(f"{path}: there is no such file")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
-        raise PluginError(f"{path}: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f", line {lines[-1]}" if lines else ""
+        raise PluginError(f"{path}{where}: {type(error).__name__}: {error}") from error
     return module
 
 
@@ -112,6 +121,7 @@ def refresh() -> None:
     importlib.invalidate_caches()
     _entry_points.cache_clear()
     plugins.cache_clear()
+    load_file.cache_clear()
 
 
 @functools.cache

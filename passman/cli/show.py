@@ -11,12 +11,12 @@ import click
 
 from passman import ir
 from passman.cli.target import Target, takes_model
-from passman.cli.terminal import size
 from passman.ir.errors import suggest
 from passman.ir.formats.containers import origin_of, tags_of
 from passman.ir.steps import public_signatures
 from passman.ir.text.printer import lines
 from passman.ir.text.words import spell_name
+from passman.wording import size
 
 _MOST_LISTED = 8
 
@@ -30,7 +30,7 @@ def show(target: Target, function: str | None, full: bool, summary: bool) -> Non
     """Print an overview of MODEL, then its graphs as text."""
     if summary and (function is not None or full):
         raise ir.UsageError("--summary prints no graph, so it goes with neither --function nor --full")
-    with target.module() as module:
+    with target.module(to_run=False) as module:
         if function is not None and function not in module.functions:
             raise ir.UsageError(f"{target.path} has no function {function!r}{suggest(function, module.functions)}")
         if function is None:  # as comments, so that the whole output parses
@@ -84,7 +84,8 @@ def _some(items: list[str]) -> str:
 def _print(text: Iterable[str]) -> None:
     """The text form is UTF-8 whatever the locale. A reader such as `head` that has seen enough is no failure."""
     try:
-        sys.stdout.buffer.writelines(f"{line}\n".encode() for line in text)
+        for line in text:
+            sys.stdout.buffer.write(f"{line}\n".encode())
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits

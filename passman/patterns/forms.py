@@ -38,9 +38,19 @@ class Pattern(abc.ABC):
         """Each way in which `value` matches."""
 
     @property
+    def parts(self) -> tuple[Pattern, ...]:
+        """The patterns that it is made of."""
+        return ()
+
+    @property
     def names(self) -> frozenset[str]:
         """The names that it may capture."""
-        return frozenset()
+        return frozenset().union(*(part.names for part in self.parts))
+
+    @property
+    def mentioned_ops(self) -> frozenset[str]:
+        """Every op that it names, at any depth."""
+        return frozenset(self.ops or ()).union(*(part.mentioned_ops for part in self.parts))
 
     @property
     def ops(self) -> frozenset[str] | None:
@@ -97,6 +107,8 @@ def op(
     names = frozenset(name.strip() for name in ops.split("|"))
     if flow := names & CONTROL_FLOW:
         raise UsageError(f"a pattern cannot match {min(flow)}: rewriting it safely takes more than its neighbours")
+    if odd := [operand for operand in operands if not isinstance(operand, Pattern | str)]:
+        raise UsageError(f"an operand must be a pattern or a name, not {odd[0]!r}; try const(equal_to=...)")
     inputs = tuple(value(operand) if isinstance(operand, str) else operand for operand in operands)
     return _Op(names, inputs, port, commutative, attributes)
 
@@ -125,6 +137,8 @@ class _Const(Pattern):
         if self.equal_to is None:
             return True
         wanted = np.asarray(self.equal_to)
+        if wanted.dtype.kind in "SU":
+            wanted = Tensor.of(wanted).numpy()
         if array.dtype.kind == "f" and wanted.dtype.kind == "f":
             wanted = wanted.astype(array.dtype)  # so that 0.1 finds the float32 nearest to it
         return bool(array.size and (array == wanted).all()) if wanted.ndim == 0 else np.array_equal(array, wanted)
@@ -139,8 +153,8 @@ class _Op(Pattern):
     attributes: Mapping[str, Any]
 
     @property
-    def names(self) -> frozenset[str]:
-        return frozenset().union(*(operand.names for operand in self.operands))
+    def parts(self) -> tuple[Pattern, ...]:
+        return self.operands
 
     @property
     def ops(self) -> frozenset[str]:
@@ -190,8 +204,8 @@ class _Either(Pattern):
     second: Pattern
 
     @property
-    def names(self) -> frozenset[str]:
-        return self.first.names | self.second.names
+    def parts(self) -> tuple[Pattern, ...]:
+        return self.first, self.second
 
     @property
     def ops(self) -> frozenset[str] | None:
@@ -207,6 +221,10 @@ class _Narrowed(Pattern):
     inner: Pattern
     test: Test | None = None
     name: str | None = None
+
+    @property
+    def parts(self) -> tuple[Pattern, ...]:
+        return (self.inner,)
 
     @property
     def names(self) -> frozenset[str]:

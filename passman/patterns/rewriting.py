@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 import numpy.typing as npt
 
-from passman.ir import DType, Editor, ModelError, Node, Tensor, UsageError, Value, calls, index, sequencing
+from passman.ir import DType, Editor, ModelError, Module, Node, Tensor, UsageError, Value, calls, index, sequencing
+from passman.ir.builder import intended_op, known_attrs
 from passman.ir.editor import Operand
 from passman.ir.errors import suggest
 from passman.manager import Context
@@ -46,9 +48,15 @@ class Match:
         tensor: Tensor = self.node(captured).attrs["value"]
         return tensor.numpy()
 
-    def add(self, op: str, /, *inputs: Operand, **more: Any) -> Node:
-        """As `Editor.add`, but named after the root, on its device and in its frame."""
-        values = [self._operand(operand) for operand in inputs]
+    def add(self, op: str, /, *inputs: Operand | npt.ArrayLike, **more: Any) -> Node:
+        """As `Editor.add`, but named after the root, on its device and in its frame.
+
+        An input that is a number, a list or an array becomes a constant of the dtype that the op takes there.
+        """
+        values = [
+            self._operand(given if isinstance(given, Operand) else self._literal(given, dtype))
+            for given, dtype in zip(inputs, self._literal_dtypes(op, inputs, more), strict=True)
+        ]
         inherited = {name: self.root.attrs[name] for name in _INHERITED if name in self.root.attrs}
         given = {"name": f"{self.root.name}/{op.lstrip('_')}", "device": self.root.device, **inherited, **more}
         node = self.edit.add(op, *values, **given)
@@ -90,6 +98,32 @@ class Match:
             edit.remove(forwarder := self.add(op, *values))
             edit.replace(self._become(forwarder, waits, notes), *values)
         return True
+
+    def _drop_unused(self) -> None:
+        """Remove the new nodes that the root's replacement, if it has one, does not need."""
+        edit, root = self.edit, self.edit.node(self.root)
+        ports = edit.body.ports(self.root)
+        outputs = [edit.resolve(root.output(port)).node for port in range(len(ports.outputs) if ports else 1)]
+        needed = {*outputs, *root.controls, *(value.node for value in root.inputs)}
+        for name in reversed(self._added):
+            if name in needed:
+                needed.update(edit.node(name).controls, (value.node for value in edit.node(name).inputs))
+            elif not edit.is_removed(name):
+                edit.remove(name)
+
+    def _literal_dtypes(self, op: str, inputs: Sequence[object], more: Mapping[str, Any]) -> list[DType | None]:
+        definition = self.edit.body.module.op(op)
+        if definition is None or all(isinstance(given, Operand) for given in inputs):
+            return [None] * len(inputs)
+        dtypes = [self.edit.dtype(given) if isinstance(given, Operand) else None for given in inputs]
+        ports = definition.ports(known_attrs(definition, dtypes, {k: more[k] for k in more if k in definition.attrs}))
+        return [port.dtype for port in ports.inputs] if ports else dtypes
+
+    def _literal(self, values: npt.ArrayLike, dtype: DType | None) -> Node:
+        constant = self.constant(values, dtype)
+        if dtype and dtype.is_integer and not np.array_equal(constant.attrs["value"].numpy(), values):
+            raise self._error(f"{values!r} does not fit {dtype}")
+        return constant
 
     def _become(self, new: Node, controls: list[str], notes: tuple[str, ...]) -> Node:
         """Turn the root into `new`, so that its name and all references to it stay good."""
@@ -167,10 +201,8 @@ def matches(edit: Editor, pattern: Pattern) -> Iterator[Match]:
         if binding:
             match = Match(edit, binding)
             yield match
-            if _is_untouched(edit, root):
-                for name in match._added:
-                    edit.remove(name)
-            else:
+            match._drop_unused()
+            if not _is_untouched(edit, root):
                 spent.update(node.name for node in binding.nodes if node is not root)
     if spent:
         edit.remove_unused(node for node in reversed(index.in_order(graph)) if node.name in spent)
@@ -209,11 +241,18 @@ def _roots(edit: Editor, pattern: Pattern) -> list[Node]:
     body, ops = edit.body, pattern.ops
     if ops is None:
         raise UsageError("a pattern must start from op(...) or const(...)")
+    for name in pattern.mentioned_ops if body.name is None else ():
+        if body.module.op(name) is None and (meant := intended_op(name)) and not _is_used(body.module, name):
+            raise UsageError(f"in a pattern: there is no op {name!r}; did you mean {meant!r}?")
     is_root = index.is_op(body.graph, ops)
     if not is_root.any() or (body.function and body.function.definition.attrs):  # a generic body has no dtypes yet
         return []
     order = index.order(body.graph)
     return [body.graph.nodes[n] for n in order[is_root[order]].tolist()]
+
+
+def _is_used(module: Module, op: str) -> bool:
+    return any(index.is_op(body.graph, {op}).any() for body in module.bodies())
 
 
 def _is_untouched(edit: Editor, node: Node) -> bool:

@@ -21,14 +21,26 @@ PassLike: TypeAlias = "Pass | Callable[..., Any] | str | os.PathLike[str] | Iter
 
 
 def as_pass(source: PassLike) -> Pass:
-    """A pass from a pass, a class or function with default options, a list of these, inline text or a TOML file."""
+    """A pass from a pass, a class or a function, a list of these, inline text, or a TOML or Python file.
+
+    To give a function its options, wrap it in `functools.partial`.
+    """
     from passman.pipelines import combinators, loading  # they are built on this module
 
     if isinstance(source, Pass):
         return source
     if isinstance(source, str | os.PathLike):
-        return loading.load(os.fspath(source))
-    return pass_class(source)() if callable(source) else combinators.Sequence(source)
+        return loading.load(source)
+    if attrs.has(type(source)):
+        given = {field.alias: getattr(source, field.name) for field in attrs.fields(type(source)) if field.init}
+        return pass_class(type(source))(**given)
+    if callable(source):
+        function, given = (source.func, source.keywords) if isinstance(source, functools.partial) else (source, {})
+        cls = pass_class(function)
+        return options.structure(cls, {}, f"the pass {cls.name!r}", **given)
+    if not isinstance(source, Iterable):
+        raise UsageError(f"{source!r} is neither a pass nor a pipeline")
+    return combinators.Sequence(source)
 
 
 @functools.cache
@@ -49,11 +61,14 @@ def pass_class(source: Callable[..., Any]) -> type[Pass]:
 
 
 def _class_of_function(function: Callable[..., Any]) -> type[Pass]:
+    title = getattr(function, "__name__", type(function).__name__).strip("<>")
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters:
-        raise UsageError(f"{function.__name__} is not a pass: it must take an editor or a module")
+        raise UsageError(f"{title} is not a pass: it must take an editor or a module")
     subject, *rest = parameters
     fields = options.fields_of(function, skip=(subject.name, "context"))
+    if taken := [name for name in fields if hasattr(BodyPass, name)]:
+        raise UsageError(f"{title} cannot have an option called {taken[0]!r}: every pass has that attribute")
 
     def call(self: Pass, subject: object, context: Context) -> Any:
         extra = {"context": context} if any(p.name == "context" for p in rest) else {}
@@ -62,6 +77,6 @@ def _class_of_function(function: Callable[..., Any]) -> type[Pass]:
     annotation = getattr(subject.annotation, "__name__", str(subject.annotation))
     edits = annotation.endswith(Editor.__name__) or (subject.annotation is subject.empty and "edit" in subject.name)
     body = {"edit" if edits else "run": call, "__doc__": function.__doc__}
-    made = attrs.make_class(function.__name__, fields, (BodyPass if edits else Pass,), body, frozen=True, kw_only=True)
+    made = attrs.make_class(title, fields, (BodyPass if edits else Pass,), body, frozen=True, kw_only=True)
     made.__module__ = function.__module__
     return made

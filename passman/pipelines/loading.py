@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,52 +15,72 @@ from passman.base import Pass
 from passman.ir import UsageError
 from passman.ir.errors import suggest
 from passman.pipelines.adapting import as_pass, pass_class
-from passman.pipelines.combinators import Group
-from passman.pipelines.syntax import MAX_NESTING, Spec, parse
+from passman.pipelines.combinators import Group, Sequence
+from passman.pipelines.syntax import MAX_NESTING, SEQUENCE, Spec, parse
 
 FORMAT_VERSION = 1
 
 
-def load(text: str) -> Pass:
-    is_file = text.endswith((".toml", ".py")) and Path(text).is_file()  # its path may hold spaces or commas
-    return _Loader(Path(), ()).build(Spec(text) if is_file else parse(text))
+def load(source: str | os.PathLike[str]) -> Pass:
+    # A path may hold spaces or commas. `Path.is_file` would raise for a pipeline that is too long to be a file's name.
+    text = os.fspath(source)
+    is_file = text.endswith((".toml", ".py")) and (text is not source or os.path.isfile(text))  # noqa: PTH113
+    return _Loader().build(Spec(text) if is_file else parse(text))
 
 
 @attrs.frozen
 class _Loader:
-    folder: Path  # that relative paths start from
-    including: tuple[str, ...]
+    folder: Path = Path()  # that relative paths start from
+    including: tuple[str, ...] = ()
+    package: str = ""  # whose pipeline this is. Its names win a clash, so that no plugin can break another's pipeline
+    depth: int = 0
 
     def build(self, spec: Spec) -> Pass:
+        if self.depth > MAX_NESTING:
+            raise UsageError(f"passes and includes nest more than {MAX_NESTING} deep")
+        if not spec.name.isprintable():
+            raise UsageError(f"there is no pass {spec.name!r}")
+        if spec.name == SEQUENCE:
+            return self._instance(spec, Sequence)
         if spec.name.endswith(".toml"):
             return self._included(spec, self.folder / spec.name)
         file, _, member = spec.name.partition(".py:")
         if member or file.endswith(".py"):
             path = (self.folder / (f"{file}.py" if member else file)).resolve()
             member = member or _only_pass_in(path)
-            found, name = _member(path, member), f"{path}:{member}"
-        else:
-            found, name = registry.find(spec.name, "pass", registry.PASSES, registry.PIPELINES).load(), spec.name
-        return self._instance(spec, pass_class(found), name) if callable(found) else self._included(spec, found)
+            return self._found(spec, _member(path, member), f"{path}:{member}", self.package)
+        groups = registry.PASSES, registry.PIPELINES
+        plugin = registry.find(spec.name, "pass", *groups, prefer=self.package)
+        name = plugin.name if len(registry.plugins(*groups)[plugin.name]) == 1 else f"{plugin.package}:{plugin.name}"
+        return self._found(spec, plugin.load(), name, plugin.package)
 
-    def _instance(self, spec: Spec, cls: type[Pass], name: str) -> Pass:
-        registry.remember(cls, name)
+    def _found(self, spec: Spec, found: Any, name: str, package: str) -> Pass:
+        if not callable(found):
+            return attrs.evolve(self, package=package)._included(attrs.evolve(spec, name=name), found)
+        registry.remember(cls := pass_class(found), name)
+        return self._instance(spec, cls)
+
+    def _instance(self, spec: Spec, cls: type[Pass]) -> Pass:
         owner = f"the pass {spec.name!r}"
         if issubclass(cls, Group) and spec.children is None:
             raise UsageError(f"{owner} needs passes to run, as in {spec.name}(a,b)")
         if not issubclass(cls, Group) and spec.children is not None:
             raise UsageError(f"{owner} takes no passes; options go in braces, as in {spec.name}{{name=value}}")
-        ready = {} if spec.children is None else {"passes": [self.build(child) for child in spec.children]}
+        if issubclass(cls, Group) and "passes" in spec.options:
+            raise UsageError(f"the passes of {spec.name!r} go in parentheses, as in {spec.name}(a,b)")
+        inner = attrs.evolve(self, depth=self.depth + 1)
+        ready = {} if spec.children is None else {"passes": list(map(inner.build, spec.children))}
         return options.structure(cls, spec.options, owner, **ready)
 
     def _included(self, spec: Spec, source: Any) -> Pass:
         """A named pipeline. Its options have the form `pass.option`, and override that option throughout."""
         key = str(source.resolve()) if isinstance(source, Path) else spec.name
-        if key in self.including or len(self.including) > MAX_NESTING:
-            raise UsageError(f"the pipeline {spec.name!r} includes itself, or includes nest too deeply")
+        if key in self.including:
+            raise UsageError(f"the pipeline {spec.name!r} includes itself")
         if spec.children is not None:
             raise UsageError(f"the pipeline {spec.name!r} takes no passes")
-        inner = _Loader(source.parent if isinstance(source, Path) else self.folder, (*self.including, key))
+        folder = source.parent if isinstance(source, Path) else self.folder
+        inner = _Loader(folder, (*self.including, key), self.package, self.depth + 1)
         if isinstance(source, Path):
             pipeline = inner._from_file(source)
         else:
@@ -87,7 +108,7 @@ def _spec_of(item: Any, depth: int) -> Spec:
     if isinstance(item, str):
         return parse(item)
     if isinstance(item, list):
-        item = {"name": "sequence", "passes": item}
+        item = {"name": SEQUENCE, "passes": item}
     if not isinstance(item, dict) or not isinstance(item.get("name"), str):
         raise UsageError(f"each of 'passes' must be text, a list, or a table with a 'name', not {item!r}")
     name, children = item["name"], item.get("passes")
@@ -99,14 +120,17 @@ def _spec_of(item: Any, depth: int) -> Spec:
 
 def _flatten(given: Mapping[str, Any]) -> dict[str, Any]:
     """TOML reads `a.b = 1` as a table inside a table."""
-    nested = {
-        f"{name}.{key}": v for name, table in given.items() if isinstance(table, dict) for key, v in table.items()
-    }
-    return {name: value for name, value in given.items() if not isinstance(value, dict)} | nested
+    flat: dict[str, Any] = {}
+    for name, value in given.items():
+        is_table = isinstance(value, dict) and "." not in name
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if is_table else {name: value}
+    return flat
 
 
 def _override(pipeline: Pass, dotted: str, value: Any, owner: str) -> Pass:
     target, _, option = dotted.rpartition(".")
+    if not target:
+        raise UsageError(f"an option of the pipeline {owner!r} is written PASS.OPTION, not {dotted!r}")
     seen: set[str] = set()
 
     def visit(pass_: Pass) -> Pass:
@@ -120,8 +144,6 @@ def _override(pipeline: Pass, dotted: str, value: Any, owner: str) -> Pass:
         return options.structure(type(pass_), {option: value}, f"the pass {target!r}", **present)
 
     changed = visit(pipeline)
-    if not target:
-        raise UsageError(f"an option of the pipeline {owner!r} is written PASS.OPTION, not {dotted!r}")
     if target not in seen:
         raise UsageError(f"the pipeline {owner!r} has no pass {target!r}{suggest(target, seen)}")
     return changed

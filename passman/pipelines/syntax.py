@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -11,8 +10,10 @@ from typing import Any, TypeVar
 import attrs
 
 from passman.ir import UsageError
+from passman.options import Word
 
 MAX_NESTING = 32
+SEQUENCE = "sequence"  # what a list of passes stands for
 WORD = re.compile(r"""[^\s,=(){}\[\]"']+""")
 _TOKEN = re.compile(rf"""\s*({WORD.pattern}|"(?:[^"\\]|\\.)*"|'[^']*'|\S)""")
 T = TypeVar("T")
@@ -29,8 +30,9 @@ class Spec:
 
 def parse(text: str) -> Spec:
     parser = _Parser(text)
-    specs = parser.list_of(parser.spec, "")
-    return specs[0] if len(specs) == 1 else Spec("sequence", children=tuple(specs))
+    if not (specs := parser.list_of(parser.spec, "")):
+        raise parser.error("the name of a pass")
+    return specs[0] if len(specs) == 1 else Spec(SEQUENCE, children=tuple(specs))
 
 
 class _Parser:
@@ -39,11 +41,17 @@ class _Parser:
         self.tokens = [(len(text), ""), *reversed([(match.start(1), match[1]) for match in _TOKEN.finditer(text)])]
 
     def spec(self) -> Spec:
-        name = "sequence" if self.peek() == "(" else self.word("the name of a pass")
-        pairs = self.list_of(self.option, "}") if self.accept("{") else []
-        if len(options := dict(pairs)) < len(pairs):
-            raise UsageError(f"in the pipeline {self.text!r}: an option of {name!r} is given twice")
+        name = SEQUENCE if self.peek() == "(" else self.word("the name of a pass")
+        options = self.table() if self.accept("{") else {}
         return Spec(name, options, tuple(self.list_of(self.spec, ")")) if self.accept("(") else None)
+
+    def table(self) -> dict[str, Any]:
+        table: dict[str, Any] = {}
+        for key, value in self.list_of(self.option, "}"):
+            if key in table:
+                raise UsageError(f"in the pipeline {self.text[:200]!r}: the option {key!r} is given twice")
+            table[key] = value
+        return table
 
     def option(self) -> tuple[str, Any]:
         name = self.word("the name of an option")
@@ -52,8 +60,10 @@ class _Parser:
     def value(self) -> Any:
         if self.accept("["):
             return self.list_of(self.value, "]")
+        if self.accept("{"):
+            return self.table()
         is_quoted, text = self.peek().startswith(("'", '"')), self.word("a value")
-        return text if is_quoted else literal(text)
+        return text if is_quoted else Word(text)
 
     def list_of(self, item: Callable[[], T], end: str) -> list[T]:
         self.depth += 1
@@ -94,13 +104,3 @@ class _Parser:
         return UsageError(
             f"in the pipeline {self.text[:200]!r}: expected {expected} at column {column + 1}, not {found}"
         )
-
-
-def literal(word: str) -> Any:
-    """What a bare word means: a truth value, none, a number, or else itself."""
-    if word.lower() in ("true", "false", "none"):
-        return {"true": True, "false": False, "none": None}[word.lower()]
-    for number in (int, float):
-        with contextlib.suppress(ValueError):
-            return number(word)
-    return word
