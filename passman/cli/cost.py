@@ -11,9 +11,10 @@ import attrs
 import click
 
 from passman.cli.target import Target, takes_target
-from passman.cli.terminal import duration, print_table, progress, say, short_device, size
+from passman.cli.terminal import print_table, progress, say
 from passman.clusters import Cost, Span
 from passman.reports import check_side_file, cost_to_json, write_trace
+from passman.wording import duration, short_device, size
 
 _SHOWN = 8
 

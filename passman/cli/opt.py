@@ -10,16 +10,18 @@ import click
 
 from passman import ir
 from passman.cli.target import Target, takes_target
-from passman.cli.terminal import duration, print_table, progress, say
+from passman.cli.terminal import print_table, progress, say
 from passman.clusters import Cost
 from passman.debugging import Dump, StopAfter
 from passman.instruments import Instrument
-from passman.ir.formats.containers import origin_of
+from passman.ir import index
+from passman.ir.formats.containers import Form, origin_of
 from passman.ir.formats.writing import destination
 from passman.manager import PassManager
 from passman.pipelines.combinators import Guard
 from passman.reports import check_report_path, write_report
 from passman.results import Record, Result
+from passman.wording import duration
 
 pipeline_option = click.option(
     "--pipeline", "-p", default="default", metavar="P", help="A named pipeline, a TOML file, or passes inline."
@@ -79,15 +81,26 @@ def opt(
         print_table(["pass", ">time", ">step after", ""], rows)
     for line in _summary(result):
         say(line)
-    if origin_of(module).form.container is ir.Container.SAVED_MODEL and form.container is not ir.Container.SAVED_MODEL:
-        say("A single file holds no variables or assets: those stay in the SavedModel.", "yellow")
-    if form.is_ir and origin_of(module).form.container is not ir.Container.GRAPH_DEF:
-        say("The text holds graphs and signatures, but no collections, saver or object graph.", "yellow")
+    for line in _left_behind(module, form):
+        say(line, "yellow")
     for name in dump.unseen:
         say(f"Nothing was dumped for {name}: it never ran.", "yellow")
     if stop.skipped:
         say(f"Stopped after pass {stop_after}; {stop.skipped[0]} would have been next.", "yellow")
     say(f"Wrote {output}")
+
+
+def _left_behind(module: ir.Module, form: Form) -> Iterator[str]:
+    origin, is_folder = origin_of(module), form.container is ir.Container.SAVED_MODEL
+    if origin.is_folder and not is_folder:
+        yield "A single file holds no variables or assets: those stay in the SavedModel."
+    if is_folder and not origin.is_folder:
+        yield "The input is a single file, so this SavedModel has no variables or assets."
+    if form.is_ir and origin.form.container is not ir.Container.GRAPH_DEF:
+        yield "The text holds graphs and signatures, but no collections, saver or object graph."
+    ops = {node.op for body in module.bodies() for node in index.kinds(body.graph).values}
+    if unknown := sorted(op for op in ops if module.op(op) is None):
+        yield f"Unknown ops were left alone: {', '.join(unknown[:8])}{', ...' * (len(unknown) > 8)}. --ops declares them."
 
 
 def _rows(records: Sequence[Record], verbose: bool) -> Iterator[list[str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Iterable, Iterator
 
 from rich import box
@@ -12,11 +11,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Column, Table
 from rich.text import Text
 
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: object) -> str:
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+from passman.wording import one_line, plain
 
 
 def say(text: object = "", style: str = "", *, stderr: bool = False) -> None:
@@ -34,7 +29,7 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Non
     )
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
+        table.add_row(*(Text(one_line(cell)) for cell in row))
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)
 
@@ -48,21 +43,3 @@ def progress(total: int | None = None) -> Iterator[Callable[[str, int], None]]:
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
         task = display.add_task("", total=total)
         yield lambda text, advance: display.update(task, description=plain(text)[:100], advance=advance)
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1.0), ("ms", 1e-3)):
-        if seconds >= scale:
-            return f"{seconds / scale:.3g} {unit}" if seconds < 999 * scale else f"{seconds / scale:,.0f} {unit}"
-    return f"{seconds * 1e6:.3g} us" if seconds < 999e-6 else "1 ms"
-
-
-def size(nbytes: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if nbytes >= scale:
-            return f"{nbytes / scale:.1f} {unit}"
-    return f"{nbytes:.0f} B"
-
-
-def short_device(name: str) -> str:
-    return name.replace("/job:localhost/replica:0/task:0/device:", "")

@@ -4,19 +4,34 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from passman.clusters import Cost
+from passman.explaining import Explanation
 from passman.ir import Module, UsageError
-from passman.ir.formats.containers import origin_of
-from passman.ir.formats.writing import staged
-from passman.reports.as_json import result_to_json, trace_to_json
+from passman.ir.formats.staging import staged, writable
+from passman.ir.formats.writing import check_apart
+from passman.reports.as_dot import dot_lines
+from passman.reports.as_html import result_to_html
+from passman.reports.as_json import json_lines, result_to_json
+from passman.reports.as_trace import trace_to_json
 from passman.results import Result
 
 
 def write_report(result: Result, path: str | os.PathLike[str]) -> None:
-    with staged(Path(path)) as draft, draft.open("w") as stream:
-        json.dump(result_to_json(result), stream, indent=1)
+    """Write a page for people if the name ends in .html, and JSON otherwise."""
+    with staged(Path(path)) as draft, draft.open("w", encoding="utf-8") as stream:
+        if Path(path).suffix == ".html":
+            stream.write(result_to_html(result))
+        else:
+            stream.writelines(json_lines(result_to_json(result)))
+
+
+def write_dot(module: Module, nodes: Sequence[Explanation], path: str | os.PathLike[str]) -> None:
+    """Draw explained nodes of `module`, and their neighbours, for Graphviz."""
+    with staged(Path(path)) as draft:
+        draft.write_text("".join(f"{line}\n" for line in dot_lines(module, nodes)), "utf-8")
 
 
 def write_trace(cost: Cost, path: str | os.PathLike[str]) -> None:
@@ -24,18 +39,16 @@ def write_trace(cost: Cost, path: str | os.PathLike[str]) -> None:
         draft.write_text(json.dumps(trace_to_json(cost)))
 
 
-def check_report_path(path: Path, module: Module, output: Path) -> None:
+def check_report_path(path: Path, module: Module, output: Path | None = None) -> None:
     """Refuse a bad name before the work, not after it."""
-    if path.suffix != ".json":
-        raise UsageError(f"{path}: the name of a report ends in .json")
+    if path.suffix not in (".json", ".html"):
+        raise UsageError(f"{path}: the name of a report ends in .json or .html")
     if path.resolve() == output:
         raise UsageError(f"{path}: the report would replace the output")
     check_side_file(path, module)
 
 
 def check_side_file(path: Path, module: Module) -> None:
-    source = origin_of(module).path
-    if source and path.resolve().is_relative_to(source):
-        raise UsageError(f"{path}: writing there would change the input")
+    check_apart(module, writable(path))
     if path.is_dir():
         raise UsageError(f"{path}: it is a folder")

@@ -1,0 +1,146 @@
+"""Diagnose a whole model."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from passman import ir
+from passman.explaining.compiling import Judge, Outcome, anonymous
+from passman.explaining.facts import Diagnosis, Location, Tally, Transfer, XlaCluster
+from passman.explaining.nodes import Explainer
+from passman.explaining.stages import Event, Place, Topic, node_at
+from passman.explaining.timing import LANE_ARROW, Timings, is_transfer
+from passman.explaining.trails import Fate, Trail
+from passman.ir import calls, index
+from passman.ir.caching import bulk_allocation
+from passman.results import Result
+
+_UNMET = frozenset({"pin-relaxed", "moved", "unplaceable"})
+
+
+class _Case(NamedTuple):
+    place: Place
+    op: str
+    event: Event
+
+
+def diagnose(result: Result) -> Diagnosis:
+    """What decides the speed of the model, and what this cluster cannot do for it."""
+    with bulk_allocation():
+        return diagnosis_of(Explainer(result))
+
+
+def diagnosis_of(explainer: Explainer) -> Diagnosis:
+    kept, tried = explainer.kept, explainer.judges[0].trail
+    survey = _Survey(explainer.judges[0], explainer.timings)
+    return Diagnosis(
+        decisions=tuple(
+            dict.fromkeys(e.finding() for stage in kept.stages for e in stage.events.get((None, None), ()))
+        ),
+        undone=tried.verdict and anonymous(tried.verdict, "it").finding(),
+        xla_clusters=tuple(sorted(survey.xla_clusters(), key=lambda each: (-(each.seconds or 0.0), -each.nodes))),
+        cuts=_tallies(filter(survey.is_cut, survey.uncompiled), lambda case: (case.op, case.event.code)),
+        uncompiled=_tallies(survey.uncompiled, lambda case: case.event.code),
+        recompilations=tuple(e.finding() for e in _events(tried, Topic.XLA) if e.code == "compiles-again"),
+        transfers=tuple(sorted(_transfers(explainer), key=lambda transfer: -transfer.seconds)),
+        unmet_pins=_tallies(_unmet_pins(kept), lambda case: (case.event.code, case.event.remark.details.get("pin"))),
+    )
+
+
+class _Survey:
+    """The outcome for every node of the module in which the XLA clusters were chosen."""
+
+    def __init__(self, judge: Judge, timings: Timings) -> None:
+        marking = judge.trail.marking
+        self._trail, self._timings = judge.trail.since(marking) if marking else judge.trail, timings
+        self._module = self._trail.start
+        places = ((body.name, node.name) for body in self._module.bodies() for node in body)
+        self._fates: Mapping[Place, list[Fate]] = {place: self._trail.follow(place) for place in places}
+        self._outcomes: Mapping[Place, Outcome] = {p: judge.outcome(fates[0]) for p, fates in self._fates.items()}
+        self.uncompiled = [
+            _Case(place, node.op, outcome.verdict)
+            for place, node in _in_step(self._module)
+            if not (outcome := self._outcomes[place]).is_compiled and outcome.verdict.code != "removed"
+        ]
+
+    def xla_clusters(self) -> Iterator[XlaCluster]:
+        members = defaultdict(list)
+        for place, outcome in self._outcomes.items():
+            if outcome.cluster and outcome.verdict.code != "compiled-body":  # its time is part of its caller's
+                members[place[0], outcome.cluster].append(place)
+        plain = self._timings.of(self._module)
+        for (function, name), places in members.items():
+            fates = [fate for place in places for fate in self._fates[place] if not fate.is_removed]
+            is_timed = self._timings.last_seen(fates[0], self._trail)
+            seconds = is_timed and sum(self._timings.seconds(fate, self._trail) for fate in fates)
+            uncompiled = plain and sum(plain.seconds.get(place, 0.0) for place in places)
+            yield XlaCluster(
+                name, function, len(fates), _commonest(fate.node.op for fate in fates), seconds, uncompiled
+            )
+
+    def is_cut(self, case: _Case) -> bool:
+        """Whether a node that is itself the obstacle takes a value from one that XLA could compile, or gives it one."""
+        function, name = case.place
+        graph = self._module.body(function).graph
+        if case.event.code == "slower-compiled":
+            return True
+        if not graph[name].inputs or self._is_candidate(case.place):
+            return False
+        sources = (graph[value] for value in graph[name].inputs)
+        neighbours = (node for node in (*sources, *index.users(graph, name)) if node.op != "Const")
+        return any(self._is_candidate((function, node.name)) for node in neighbours)
+
+    def _is_candidate(self, place: Place) -> bool:
+        """Whether marking put a node in an XLA cluster, or would have if it had more company."""
+        events = self._trail.marking.events.get(place, ()) if self._trail.marking else ()
+        return any(event.code == "clustered" or "min_size" in event.remark.details for event in events)
+
+
+def _in_step(module: ir.Module) -> Iterator[tuple[Place, ir.Node]]:
+    step = ir.step(module)
+    needed = index.ancestors(module.graph, step.roots, stop=(value.node for value in step.inputs.values()))
+    top = [node for node, is_needed in zip(module.graph, needed.tolist(), strict=True) if is_needed]
+    yield from (((None, node.name), node) for node in top)
+    for function in sorted(calls.reachable(module, (name for node in top for name in calls.callees(module, node)))):
+        yield from (((function, node.name), node) for node in module.body(function) if node.op != "_Arg")
+
+
+def _events(trail: Trail, topic: Topic) -> Iterator[Event]:
+    stages = (stage for stage in trail.stages if stage.topic is topic)
+    return (event for stage in stages for events in stage.events.values() for event in events)
+
+
+def _unmet_pins(trail: Trail) -> Iterator[_Case]:
+    for event in _events(trail, Topic.PLACEMENT):
+        if event.code in _UNMET and event.stage and event.remark.node:
+            place = event.remark.function, event.remark.node
+            node = node_at(event.stage.before, place)
+            yield _Case(place, node.op if node else "", event)
+
+
+def _transfers(explainer: Explainer) -> Iterator[Transfer]:
+    timing, seconds = explainer.timings.of(explainer.kept.end), defaultdict[tuple[str, str | None, str], float](float)
+    for span in filter(is_transfer, timing.cost.timeline if timing else ()):
+        seconds[span.node, span.function, span.device] += span.seconds
+    for (tensor, function, lane), total in seconds.items():
+        source, _, target = lane.partition(LANE_ARROW)
+        yield Transfer(tensor, function, source, target, total)
+
+
+def _tallies(cases: Iterable[_Case], key: Callable[[_Case], Hashable]) -> tuple[Tally, ...]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[key(case)].append(case)
+    return tuple(map(_tally, sorted(groups.values(), key=len, reverse=True)))
+
+
+def _tally(cases: list[_Case]) -> Tally:
+    ops = _commonest(case.op for case in cases)
+    (function, name), _, event = next(case for case in cases if case.op == ops[0])
+    return Tally(len(cases), ops, Location(name, function), event.finding())
+
+
+def _commonest(ops: Iterable[str]) -> tuple[str, ...]:
+    return tuple(op for op, _ in Counter(ops).most_common())

@@ -1,0 +1,166 @@
+"""Explanations and diagnoses laid out for people, as text and as HTML. Every string here is plain text."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from passman.explaining.facts import Diagnosis, Explanation, Finding, Location, Tally, Transfer, XlaCluster
+from passman.wording import duration, one_line, short_device
+
+MOST_ROWS = 8
+_MOST_LISTED = 4
+_CELL = "text-align:left;vertical-align:top;white-space:pre-wrap"
+
+
+Row: TypeAlias = tuple[str | Location, ...]
+
+
+@attrs.frozen
+class Table:
+    """A header that starts with `>` marks a column of numbers. Cells past the last header are sentences on their row."""
+
+    title: str
+    headers: tuple[str, ...]
+    rows: tuple[Row, ...]
+    note: str = ""
+
+
+def sections(node: Explanation) -> list[tuple[str, list[str]]]:
+    """The parts of an explanation that have something to say, each with its label."""
+    parts = {
+        "type": [f"{node.op} -> {_some(node.types)}" if node.types else node.op],
+        "attributes": [", ".join(f"{name}={value}" for name, value in node.attributes.items())],
+        "device": [short_device(text) for text in (node.device or "", *(each.message for each in node.placement))],
+        "implementation": [short_device(finding.message) for finding in node.implementation],
+        "XLA": [short_device(finding.message) for finding in node.xla],
+        "history": [*(f"{finding.source}: {finding.message}" for finding in node.history), _whereabouts(node)],
+        "cost": [_cost(node)],
+        "to change": list(node.advice),
+    }
+    return [(label, [one_line(line) for line in lines if line]) for label, lines in parts.items() if any(lines)]
+
+
+def diagnosis_tables(diagnosis: Diagnosis, most: int = MOST_ROWS) -> list[Table]:
+    def table(title: str, headers: tuple[str, ...], rows: Iterable[Row], note: str = "") -> Table:
+        found = tuple(rows)
+        rest = "None." if not found else f"And {len(found) - most:,} more." if len(found) > most else ""
+        return Table(title, headers, found[:most], f"{rest} {note}".strip())
+
+    tallied, tried = (">nodes", "ops", "for example"), " (in the undone alternative)" if diagnosis.undone else ""
+    timed = ("name", ">nodes", ">compiled", ">uncompiled", "ops")
+    again = diagnosis.recompilations
+    return [
+        table(f"XLA clusters{tried}", timed, map(_cluster_row, diagnosis.xla_clusters), _undone(diagnosis)),
+        table(f"Ops that cut XLA clusters{tried}", tallied, map(_tally_row, diagnosis.cuts)),
+        table(f"Nodes of the step that are not compiled{tried}", tallied, map(_tally_row, diagnosis.uncompiled)),
+        table(
+            f"Calls that compile again{tried}", ("",), ((f.message,) for f in again), _advice(again[0]) if again else ""
+        ),
+        table("Costliest transfers", ("tensor", "from", "to", ">time"), map(_transfer_row, diagnosis.transfers)),
+        table("Pins that this cluster cannot meet", tallied, map(_tally_row, diagnosis.unmet_pins)),
+    ]
+
+
+def explanation_text(node: Explanation) -> str:
+    lines = [one_line(node.location)]
+    for label, texts in sections(node):
+        lines += (f"  {'' if n else label:<16}{text}" for n, text in enumerate(texts))
+    return "\n".join(lines)
+
+
+def explanation_html(node: Explanation) -> str:
+    rows = "".join(f"<tr>{_cell('th', label)}{_cell('td', *lines)}</tr>" for label, lines in sections(node))
+    return f"<p><b>{_escaped(node.location)}</b></p><table>{rows}</table>"
+
+
+def tables_text(tables: Iterable[Table]) -> str:
+    return "\n\n".join("\n".join(_text_lines(table)) for table in tables)
+
+
+def tables_html(tables: Iterable[Table]) -> str:
+    return "".join(part for table in tables for part in _html_parts(table))
+
+
+def _text_lines(table: Table) -> Iterator[str]:
+    yield table.title
+    headers = [[header.lstrip(">") for header in table.headers]] if table.rows and any(table.headers) else []
+    rows, count = [*headers, *(list(map(one_line, row)) for row in table.rows)], len(table.headers)
+    widths = [max((len(row[column]) for row in rows), default=0) for column in range(count)]
+    for row in rows:
+        cells = zip(row[:count], widths, table.headers, strict=True)
+        yield "  " + "  ".join(c.rjust(w) if h.startswith(">") else c.ljust(w) for c, w, h in cells).rstrip()
+        yield from (" " * (widths[0] + 6) + sentence for sentence in row[count:])
+    if table.note:
+        yield f"  {one_line(table.note)}"
+
+
+def _html_parts(table: Table) -> Iterator[str]:
+    yield f"<p><b>{_escaped(table.title)}</b></p>"
+    if table.rows:
+        count = len(table.headers)
+        yield "<table><tr>" + "".join(_cell("th", header.lstrip(">")) for header in table.headers) + "</tr>"
+        for row in table.rows:
+            yield f"<tr>{''.join(_cell('td', text) for text in row[: count - 1])}{_cell('td', *row[count - 1 :])}</tr>"
+        yield "</table>"
+    if table.note:
+        yield f"<p>{_escaped(table.note)}</p>"
+
+
+def _cell(tag: str, *lines: object) -> str:
+    return f'<{tag} style="{_CELL}">{"<br>".join(map(_escaped, lines))}</{tag}>'
+
+
+def _escaped(text: object) -> str:
+    """A notebook would set what lies between two dollar signs as mathematics, unless a tag parts them."""
+    return html.escape(one_line(text)).replace("$", "<span>$</span>")
+
+
+def _cluster_row(cluster: XlaCluster) -> Row:
+    times = (duration(seconds) if seconds else "-" for seconds in (cluster.seconds, cluster.seconds_uncompiled))
+    return Location(cluster.name, cluster.function), f"{cluster.nodes:,}", *times, _some(cluster.ops)
+
+
+def _transfer_row(transfer: Transfer) -> Row:
+    ends = map(short_device, (transfer.source, transfer.target))
+    return Location(transfer.tensor, transfer.function), *ends, duration(transfer.seconds)
+
+
+def _tally_row(tally: Tally) -> Row:
+    sentences = filter(None, [short_device(tally.finding.message), _advice(tally.finding)])
+    return f"{tally.nodes:,}", _some(tally.ops, 2), tally.example, *sentences
+
+
+def _undone(diagnosis: Diagnosis) -> str:
+    if diagnosis.undone is None:
+        return ""
+    return f"What was kept has no XLA cluster. This is the best alternative that tried, and {diagnosis.undone.message}."
+
+
+def _whereabouts(node: Explanation) -> str:
+    if not node.became or node.became == (node.location,):
+        return ""
+    if len(node.became) == 1:
+        return f"it is now {node.became[0]}"
+    return f"it is now {len(node.became):,} nodes; this tells of {node.became[0]}"
+
+
+def _cost(node: Explanation) -> str:
+    if node.seconds is None:
+        return ""
+    share = f"{node.share:.1%}" if node.share and node.share >= 0.001 else "under 0.1%"
+    now = f"{duration(node.seconds)} a step, {share} of the time of all ops" if node.seconds else "none in the step"
+    if node.seconds_before and duration(node.seconds_before) != duration(node.seconds):
+        return f"{now}; {duration(node.seconds_before)} in the input model"
+    return now
+
+
+def _advice(finding: Finding) -> str:
+    return finding.advice and f"To change: {finding.advice}."
+
+
+def _some(items: Sequence[str], most: int = _MOST_LISTED) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")

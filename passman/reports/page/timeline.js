@@ -1,0 +1,120 @@
+// The timelines of the input and the output, and their memory, over one time axis. A canvas holds the spans.
+
+const LEFT = 132, RIGHT = 26, LANE = 30, GAP = 6, HEADING = 20, MEMORY = 96, AXIS = 22;
+
+function drawTimelines(timelines, choose) {
+  const root = d3.select("#timeline").text("");
+  if (!timelines.length) return root.append("p").attr("class", "note").text("This cluster gives no timeline.");
+
+  const lanes = lanesOf(timelines), width = root.node().clientWidth;
+  const memoryTop = lanes.at(-1).top + LANE + HEADING + 12, height = memoryTop + MEMORY + AXIS;
+  const end = d3.max(timelines, (line) => d3.max(line.start, (start, n) => start + line.seconds[n]));
+  const x = d3.scaleLinear([0, end], [LEFT, width - RIGHT]);
+  const canvas = root.append("canvas").style("width", `${width}px`).style("height", `${height}px`)
+    .attr("width", width * devicePixelRatio).attr("height", height * devicePixelRatio).node();
+  const svg = root.append("svg").attr("width", width).attr("height", height);
+  const axis = svg.append("g").attr("class", "axis").attr("transform", `translate(0,${height - AXIS})`);
+  labelLanes(svg, lanes);
+  const drawMemory = memoryChart(svg, timelines, x, memoryTop);
+
+  function zoomTo(domain) {
+    x.domain(domain);
+    const ticks = d3.axisBottom(x).ticks(6).tickSize(4).tickFormat((t) => (t ? d3.format("~s")(t).replace(/\D?$/, " $&s") : "0"));
+    axis.call(ticks).attr("font-family", null);
+    paintSpans(canvas, lanes, x);
+    drawMemory();
+  }
+
+  const brushed = svg.append("g"), brush = d3.brushX().extent([[LEFT, 0], [width - RIGHT, height - AXIS]]);
+  let pointed = null;
+  brush.on("end", ({ selection, sourceEvent }) => {
+    if (!sourceEvent) return;
+    if (selection) zoomTo(selection.map(x.invert));
+    else if (pointed && pointed.line.node[pointed.n] >= 0) choose(pointed.line.node[pointed.n]);
+    brushed.call(brush.clear);
+  });
+  brushed.call(brush).on("dblclick", () => zoomTo([0, end])).on("mouseleave", hideTip).on("mousemove", (event) => {
+    if (!(pointed = spanAt(lanes, x, ...d3.pointer(event)))) return hideTip();
+    const { line, n } = pointed;
+    showTip(event, `${line.name[n]}\n${line.op[n]}${line.compiled[n] ? ", compiled" : ""}: ${duration(line.seconds[n])}`);
+  });
+  zoomTo([0, end]);
+  drawLegend(root.append("div").attr("class", "legend"), timelineLegend(timelines, lanes));
+  const leftOut = d3.sum(timelines, (line) => line.left_out);
+  if (leftOut) root.append("p").attr("class", "note").text(`The shortest ${count(leftOut, "span")} are not drawn.`);
+}
+
+function lanesOf(timelines) {
+  const lanes = [];
+  let top = 0;
+  for (const line of timelines) {
+    top += HEADING;
+    const byLane = d3.groups(d3.range(line.start.length), (n) => line.lane[n]);
+    for (const [name, spans] of d3.sort(byLane, ([name]) => name.includes(" -> "), ([name]) => name)) {
+      const isFirst = lanes.at(-1)?.line !== line, rowHeight = LANE / (d3.max(spans, (n) => line.row[n]) + 1);
+      lanes.push({ line, name, spans, top, isFirst, rowHeight });
+      top += LANE + GAP;
+    }
+  }
+  return lanes;
+}
+
+function labelLanes(svg, lanes) {
+  for (const { line, name, top, isFirst } of lanes) {
+    const heading = `${line.title}, ${line.measured ? "measured" : "predicted"}`;
+    if (isFirst) svg.append("text").attr("y", top - 6).style("font-weight", 600).text(heading);
+    svg.append("text").attr("class", "soft").attr("x", LEFT - 9).attr("y", top + LANE / 2 + 4).attr("text-anchor", "end")
+      .text(shortened(name.replace(" -> ", " → "), 21)).append("title").text(name);
+  }
+}
+
+function paintSpans(canvas, lanes, x) {
+  const pen = canvas.getContext("2d"), [left, right] = x.range();
+  pen.reset();
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  for (const { line, name, spans, top, rowHeight } of lanes) {
+    pen.fillStyle = "#f3f5f9";
+    pen.fillRect(left, top, right - left, LANE);
+    const colour = colourOf(name);
+    for (const n of spans) {
+      const from = Math.max(x(line.start[n]), left), width = Math.min(x(line.start[n] + line.seconds[n]), right) - from;
+      if (width <= 0) continue;
+      pen.fillStyle = line.compiled[n] ? XLA : colour;
+      // A wide span gets a gap after it, and a narrow one enough width to be seen.
+      pen.fillRect(from, top + line.row[n] * rowHeight, width > 3 ? width - 1 : Math.max(width, 0.2), rowHeight - (rowHeight > 4));
+    }
+  }
+}
+
+function spanAt(lanes, x, px, py) {
+  const lane = lanes.find(({ top }) => py >= top && py < top + LANE);
+  if (!lane) return null;
+  const { line, spans, top, rowHeight } = lane, row = Math.floor((py - top) / rowHeight);
+  const [from, to] = [x.invert(px - 1), x.invert(px + 1)];
+  const near = spans.filter((n) => line.row[n] === row && line.start[n] <= to && line.start[n] + line.seconds[n] >= from);
+  return near.length ? { line, n: d3.greatest(near, (n) => line.seconds[n]) } : null;
+}
+
+/** Set up the chart, and return a function that draws its curves for the present zoom. */
+function memoryChart(svg, timelines, x, top) {
+  const curves = timelines.flatMap((line) =>
+    Object.entries(line.memory).map(([device, points]) => ({ device, points, isLast: line === timelines.at(-1) })));
+  const most = d3.max(curves, ({ points }) => d3.max(points, ([, bytes]) => bytes)) || 1;
+  const y = d3.scaleLinear([0, most], [top + MEMORY, top]).nice(3), [left, right] = x.range();
+  svg.append("text").attr("y", top - 12).style("font-weight", 600).text("Memory in use");
+  svg.append("g").attr("class", "axis").attr("transform", `translate(${left},0)`)
+    .call(d3.axisLeft(y).ticks(3).tickSize(left - right).tickPadding(9).tickFormat(size)).attr("font-family", null);
+  svg.append("clipPath").attr("id", "plot").append("rect").attr("x", left).attr("width", right - left).attr("height", "100%");
+  const paths = svg.append("g").attr("clip-path", "url(#plot)").selectAll("path").data(curves).join("path")
+    .attr("fill", "none").attr("stroke", ({ device }) => colourOf(device)).attr("stroke-width", 1.4)
+    .attr("stroke-opacity", ({ isLast }) => (isLast ? 1 : 0.3));
+  const line = d3.line(([time]) => x(time), ([, bytes]) => y(bytes)).curve(d3.curveStepAfter);
+  return () => paths.attr("d", ({ points }) => line(points));
+}
+
+function timelineLegend(timelines, lanes) {
+  const entries = new Map(lanes.map(({ name }) => [name.includes(" -> ") ? "transfer" : name, colourOf(name)]));
+  if (timelines.some((line) => line.compiled.includes(1))) entries.set("compiled by XLA", XLA);
+  if (timelines.length > 1) entries.set("pale curve: memory of the input", "#c9d3e3");
+  return entries;
+}

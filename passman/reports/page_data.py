@@ -1,0 +1,134 @@
+"""The data behind the HTML report. Long lists are stored by column, and each distinct text once."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from passman.clusters import Span
+from passman.explaining import Explanation, Location, display
+from passman.explaining.diagnosing import diagnosis_of
+from passman.explaining.nodes import Explainer
+from passman.explaining.stages import Place
+from passman.explaining.timing import Timing
+from passman.ir import Body, Value, calls, index
+from passman.ir.caching import bulk_allocation
+from passman.ir.formats.containers import origin_of
+from passman.reports.as_json import FORMAT_VERSION, MOST_EXPLAINED, cost_to_json, is_explainable, record_to_json
+from passman.reports.as_trace import in_rows
+from passman.results import Result
+from passman.wording import one_line, short_device
+
+_MOST_SPANS, _MOST_ROWS, _MEMORY_POINTS = 50_000, 12, 2000
+_NOWHERE = -1
+
+
+@bulk_allocation()
+def page_data(result: Result) -> dict[str, Any]:
+    page, path = _Page(result), origin_of(result.original).path
+    before, after = (page.explainer.timings.of(module) for module in (result.original, result.module))
+    timings = {"Input": before, "Output": after} if result.module is not result.original else {"Step": before}
+    return {
+        "format_version": FORMAT_VERSION,
+        "title": one_line(path.name) if path else "model",
+        "before": result.cost_before and cost_to_json(result.cost_before),
+        "after": result.cost_after and cost_to_json(result.cost_after),
+        "changed": result.module is not result.original,
+        "passes": [record_to_json(record) for record in result.records],
+        "timelines": [page.timeline(title, timing) for title, timing in timings.items() if timing],
+        **(page.explanations() if page.numbers else {"nodes": None, "most_nodes": MOST_EXPLAINED}),
+        "texts": list(page.texts),
+    }
+
+
+class _Page:
+    def __init__(self, result: Result) -> None:
+        self.explainer, self.texts = Explainer(result), dict[str, int]()
+        self.numbers = {place: n for n, place in enumerate(self.explainer.places if is_explainable(result) else ())}
+
+    def explanations(self) -> dict[str, Any]:
+        nodes, bodies = list(map(self.explainer.explain, self.numbers)), self.explainer.result.original.bodies()
+        diagnosis, positions = diagnosis_of(self.explainer), {body.name: n for n, body in enumerate(bodies)}
+        return {
+            "tables": [self._table(table) for table in display.diagnosis_tables(diagnosis, _MOST_ROWS)],
+            "bodies": [{"name": body.name and one_line(body.name), "size": len(body.graph)} for body in bodies],
+            "nodes": {
+                "name": [one_line(node.location.node) for node in nodes],
+                "op": [self._text(node.op) for node in nodes],
+                "device": [self._text(short_device(node.device or "")) for node in nodes],
+                "cluster": [self._text(node.xla_cluster or ("XLA" if node.is_compiled else "")) for node in nodes],
+                "removed": [int(not node.became) for node in nodes],
+                "seconds": [_rounded(node.seconds or 0.0) for node in nodes],
+                "sections": [self._sections(node) for node in nodes],
+                "rank": [rank for body in bodies for rank in index.order(body.graph).argsort().tolist()],
+                "inputs": [sources for body in bodies for sources in self._inputs(body)],
+                "callees": [
+                    [positions[name] for name in calls.callees(body.module, node) if name in positions]
+                    for body in bodies
+                    for node in body
+                ],
+            },
+        }
+
+    def timeline(self, title: str, timing: Timing) -> dict[str, Any]:
+        spans = [span for span in timing.cost.timeline if not span.is_call]
+        placed = list(in_rows(heapq.nlargest(_MOST_SPANS, spans, key=lambda span: span.seconds)))
+        return {
+            "title": title,
+            "measured": timing.cost.is_measured,
+            "left_out": len(spans) - len(placed),
+            "start": [_rounded(span.start) for span, _ in placed],
+            "seconds": [_rounded(span.seconds) for span, _ in placed],
+            "lane": [self._text(short_device(span.device)) for span, _ in placed],
+            "row": [row for _, row in placed],
+            "op": [self._text(span.op) for span, _ in placed],
+            "name": [self._text(span.node) for span, _ in placed],
+            "compiled": [int(span.is_compiled) for span, _ in placed],
+            "node": [self._number(span.function, span.node) for span, _ in placed],
+            "memory": dict(_memory(spans)),
+        }
+
+    def _sections(self, node: Explanation) -> list[list[int]]:
+        return [[self._text(label), *map(self._text, lines)] for label, lines in display.sections(node)]
+
+    def _inputs(self, body: Body) -> Iterator[list[int]]:
+        for node in body:
+            names = dict.fromkeys([*(value.node for value in node.inputs), *node.controls])
+            yield [self.numbers[body.name, name] for name in names]
+
+    def _table(self, table: display.Table) -> dict[str, Any]:
+        def cell(content: str | Location) -> dict[str, Any]:
+            number = self._number(content.function, content.node) if isinstance(content, Location) else _NOWHERE
+            return {"text": one_line(content), "node": number}
+
+        rows = [list(map(cell, row)) for row in table.rows]
+        return {"title": table.title, "headers": table.headers, "rows": rows, "note": one_line(table.note)}
+
+    def _number(self, function: str | None, name: str) -> int:
+        """The node of the input model that is behind a name from any stage."""
+        place: Place = function, Value.parse(name).node
+        if place not in self.numbers and self.numbers:
+            place = next(iter(self.explainer.later_names.get(place, ())), place)
+        return self.numbers.get(place, _NOWHERE)
+
+    def _text(self, text: str) -> int:
+        return self.texts.setdefault(one_line(text), len(self.texts))
+
+
+def _memory(spans: Sequence[Span]) -> Iterable[tuple[str, list[tuple[float, int]]]]:
+    """For each device, the most bytes in use during each slice of the step."""
+    end = max((span.start + span.seconds for span in spans), default=0.0) or 1.0
+    peaks = defaultdict[str, dict[int, int]](dict)
+    for span in spans:
+        if span.live_bytes is not None:
+            slices, at = peaks[span.device], int(span.start / end * _MEMORY_POINTS)
+            slices[at] = max(slices.get(at, 0), span.live_bytes)
+    for device, slices in peaks.items():
+        points = [(_rounded(at * end / _MEMORY_POINTS), nbytes) for at, nbytes in sorted(slices.items())]
+        yield short_device(device), [*points, (_rounded(end), points[-1][1])]
+
+
+def _rounded(seconds: float) -> float:
+    return round(seconds, 9)
