@@ -14,7 +14,7 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf import descriptor_pb2
 from google.protobuf.descriptor import FileDescriptor
-from tensorflow.core.framework import op_def_pb2
+from tensorflow.core.framework import attr_value_pb2, op_def_pb2
 from tensorflow.core.protobuf import queue_runner_pb2, saved_model_pb2, control_flow_pb2
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import kernels, op_def_registry
@@ -51,12 +51,18 @@ def registered_ops() -> op_def_pb2.OpList:
     return ops
 
 
+def allowed_values(listed: attr_value_pb2.AttrValue.ListValue) -> list[int] | dict[str, list[str | int]]:
+    """Dtype codes, or for the few kernels that constrain a string, a number or a flag, {"values": [...]}."""
+    values = [*(text.decode() for text in listed.s), *listed.i, *listed.b]
+    return {"values": values} if values else sorted(set(listed.type))
+
+
 def kernel_table() -> bytes:
-    """For each op, rows of [device type, label, priority, host-memory arguments, {attribute: dtypes}]."""
+    """For each op, rows of [device type, label, priority, host-memory arguments, {attribute: what it may be}]."""
     rows = defaultdict(set)
     for kernel in kernels.get_all_registered_kernels().kernel:
         if kernel.device_type in DEVICE_TYPES:
-            allowed = {c.name: sorted(set(c.allowed_values.list.type)) for c in kernel.constraint}
+            allowed = {c.name: allowed_values(c.allowed_values.list) for c in kernel.constraint}
             row = [kernel.device_type, kernel.label, kernel.priority, sorted(kernel.host_memory_arg), allowed]
             rows[kernel.op].add(json.dumps(row, sort_keys=True))
     return json.dumps({op: [json.loads(row) for row in sorted(rows[op])] for op in sorted(rows)}).encode()

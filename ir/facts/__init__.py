@@ -29,10 +29,13 @@ class Kernel:
     label: str
     priority: int
     host_memory: frozenset[str]  # the arguments that stay in host memory
-    dtypes: Mapping[str, frozenset[DType]]  # what each constrained attribute may be
+    dtypes: Mapping[str, frozenset[DType]]  # what each constrained type attribute may be
+    literals: Mapping[str, frozenset[str | int]]  # the same for a string, a number or a flag, such as `data_format`
 
     def accepts(self, values: Attrs) -> bool:
         """Whether this kernel serves a node with these attributes. A generic function's open dtype matches none."""
+        if any(values.get(name) not in allowed for name, allowed in self.literals.items()):
+            return False
         return self.label == values.get("_kernel", "") and all(
             allowed.issuperset(given) if type(given := values.get(name, AttrRef(name))) is tuple else given in allowed
             for name, allowed in self.dtypes.items()
@@ -52,10 +55,7 @@ def op_names() -> list[str]:
 
 @functools.cache
 def kernels(op_name: str) -> tuple[Kernel, ...]:
-    return tuple(
-        Kernel(device, label, priority, frozenset(host), {name: _dtypes(codes) for name, codes in allowed.items()})
-        for device, label, priority, host, allowed in _kernels().get(op_name, ())
-    )
+    return tuple(_kernel(*row) for row in _kernels().get(op_name, ()))
 
 
 def find_kernel(op_name: str, values: Attrs, device_type: str) -> Kernel | None:
@@ -65,6 +65,12 @@ def find_kernel(op_name: str, values: Attrs, device_type: str) -> Kernel | None:
         if matching:
             return max(matching, key=lambda kernel: kernel.priority)
     return None
+
+
+def _kernel(device: str, label: str, priority: int, host: list[str], allowed: dict[str, Any]) -> Kernel:
+    dtypes = {name: _dtypes(codes) for name, codes in allowed.items() if isinstance(codes, list)}
+    literals = {name: frozenset(entry["values"]) for name, entry in allowed.items() if name not in dtypes}
+    return Kernel(device, label, priority, frozenset(host), dtypes, literals)
 
 
 def _dtypes(codes: list[int]) -> frozenset[DType]:
