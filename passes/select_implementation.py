@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import attrs
 
 from passman import Context, ModelError, Pass, Reason, option
-from passman.ir import Editor, Function, Module, Node, Tensor, calls, index
+from passman.ir import Editor, Function, Module, Node, Tensor, calls, index, step
 from passman.passes import choosing, hazards
 from passman.passes.choosing import Devices, Site
 from passman.passes.implementations import (
@@ -176,13 +176,12 @@ def _report_declarations(module: Module, context: Context) -> None:
 
 
 def _report_choices(module: Module, selection: _Selection, context: Context) -> None:
-    """Say what each call runs. One that the top graph reaches, and that cannot run, is an error."""
-    running = {None, *calls.reachable(module, [None])}
+    """Say what each call runs. One that the step needs, and that cannot run, is an error."""
     for (function, _), (site, why) in selection.undecided.items():
         context.inside(function).remark(UNDECIDED, site.call, current=site.current.name, why=why)
     for (function, _), (site, kind) in selection.decided.items():
         if details := _lack(module, site, selection.devices):
-            if function in running:
+            if _is_needed(module, function, site.call):
                 cause = f"{CANNOT_RUN.template.format_map(details)}; {CANNOT_RUN.advice}"
                 raise ModelError(cause, node=site.call.name, function=function)
             context.inside(function).remark(CANNOT_RUN, site.call, **details)
@@ -192,6 +191,16 @@ def _report_choices(module: Module, selection: _Selection, context: Context) -> 
             assert chosen
             others = ", ".join(f"{f.name} ({f.preferred_device or 'any'})" for f in choosing.rivals(module, chosen))
             context.inside(function).remark(SELECTED, call, device=kind, chosen=chosen.name, others=others or "none")
+
+
+def _is_needed(module: Module, function: str | None, call: Node) -> bool:
+    """TensorFlow places a function only when it first runs, so another signature may well need an absent device."""
+    needed = hazards.names(module.graph, index.ancestors(module.graph, step(module).roots))
+    if function is None:
+        return call.name in needed
+    return function in calls.reachable(
+        module, (f for name in needed for f in calls.callees(module, module.graph[name]))
+    )
 
 
 def _lack(module: Module, site: Site, devices: Devices) -> Mapping[str, str] | None:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from passman import ir
+from passman.ir import facts
 from passman.placement.groups import Groups, Link
 from passman.placement.limits import Limits, Target
 from passman.placement.steps import Fact, Step
@@ -46,7 +47,9 @@ class Chains:
         """The ties from `n` back to the start of a search, and that start."""
         steps = []
         while link := reached[n]:
-            steps.append(self.tie(link))
+            step = self.tie(link)
+            if step.node != step.other or link.tie is Tie.CALL:  # else it only ties a node to its stand-in
+                steps.append(step)
             n = link.source if n == link.user else link.user
         return tuple(steps), n
 
@@ -78,10 +81,15 @@ class Chains:
         return Step(kind, name, self.groups.body.name, f"{name!r} {predicate}")
 
     def op(self, n: int) -> str:
-        """An op with the dtypes that choose its kernel."""
+        """An op with the attributes that choose its kernel."""
         node = self.groups.graph.nodes[n]
-        dtypes = [f"{key}={value}" for key, value in sorted(node.attrs.items()) if isinstance(value, ir.DType)]
-        return f"{node.op}{{{', '.join(dtypes)}}}" if dtypes else node.op
+        literals = {"_kernel", *(name for kernel in facts.kernels(node.op) for name in kernel.literals)}
+        shown = [
+            f"{key}={value!r}" if key in literals else f"{key}={value}"
+            for key, value in sorted(node.attrs.items())
+            if key in literals or isinstance(value, ir.DType)
+        ]
+        return f"{node.op}{{{', '.join(shown)}}}" if shown else node.op
 
     def _class_text(self, source: str, user: str) -> str:
         of_source, of_user = (self.groups.graph[name].colocated_with for name in (source, user))

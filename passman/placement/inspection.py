@@ -137,10 +137,11 @@ def _reports(module: ir.Module, target: Target) -> dict[ir.FuncRef, _Report]:
 
 def _examine(body: ir.Body, graph: ir.Graph, target: Target) -> _Report:
     assert body.function
-    groups, found = constrain(body, lay_out(body.module, graph), target, {})
-    chains = Chains(groups)
     params = [graph.ids[value.node] for value in body.function.params]
-    ends = [*params, *range(len(body.graph), len(graph))]
+    results = {n: graph.ids[graph.nodes[n].inputs[0].node] for n in range(len(body.graph), len(graph))}
+    layout = lay_out(body.module, graph)
+    groups, found = constrain(body, attrs.evolve(layout, stands_for={**layout.stands_for, **results}), target, {})
+    chains, ends = Chains(groups), [*params, *results]
     anchors: dict[int, int] = {}
     for n in ends:
         anchors.setdefault(groups.find(n), n)
@@ -160,7 +161,7 @@ def _instance(module: ir.Module, callee: ir.FuncRef) -> ir.Graph:
     nodes = [attrs.evolve(node, attrs=_substitute(node.attrs, given)) for node in body] if given else list(body)
     for position, (value, port) in enumerate(zip(body.function.results, ports.outputs if ports else (), strict=False)):
         values = ir.Attrs({"T": port.dtype or ir.AttrRef("T"), "index": position})
-        nodes.append(ir.Node(f"result {position}", "_Retval", (value,), attrs=values))
+        nodes.append(ir.Node(f"^result{position}", "_Retval", (value,), attrs=values))
     return ir.Graph(tuple(nodes))
 
 

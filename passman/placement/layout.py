@@ -22,7 +22,7 @@ class Layout:
     graph: ir.Graph
     order: index.Ids  # node ids, in the order of TensorFlow's ids
     calls: Mapping[int, ir.FuncRef] = attrs.Factory(dict)
-    stands_for: Mapping[int, int] = attrs.Factory(dict)  # the call of each added node
+    stands_for: Mapping[int, int] = attrs.Factory(dict)  # for each added node, one that the user knows
     rewired: Mapping[tuple[int, int], int] = attrs.Factory(dict)  # when the edge into a node's slot was last made
 
     def name(self, n: int) -> str:

@@ -42,6 +42,7 @@ def _calls(body: ir.Body, target: Target, site: Site) -> Iterator[tuple[str | No
     everywhere = unanimous(body, target, site)
     solution = None if everywhere else solve(body, target, site)
     graph = solution.groups.graph if solution else body.graph
+    knows_its_resources = body.name is None or bool(site.resources) or not _resource_params(body.graph)
 
     def device(n: int) -> ir.DeviceName:
         return target.devices[solution.device[n]] if solution else everywhere or target.devices[0]
@@ -55,7 +56,7 @@ def _calls(body: ir.Body, target: Target, site: Site) -> Iterator[tuple[str | No
             if callee in module.functions:
                 # Every op that calls a function passes its own inputs on in order, with captured ones last.
                 params = _resource_params(module.functions[callee].graph)
-                is_known = len(params) <= len(homes)
+                is_known = knows_its_resources and len(params) <= len(homes)
                 yield callee, Site(device(n), tuple(zip(params[::-1], homes[::-1], strict=False)) if is_known else ())
 
 

@@ -1,14 +1,17 @@
+import functools
+
 import attrs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sketches import F32, call, function, listing, messages, placeholder
-from support import build, run
+from support import Counting, build, run
 
 import passman
 from passman import ir
 from passman.ir import calls
+from passman.passes.select_implementation import SelectImplementation
 
 KEEP = "select-implementation{trim=false}"
 ALL = ("CPU:0", "GPU:0", "TPU:0")
@@ -65,10 +68,15 @@ def test_cudnn_falls_back_to_the_generic_implementation():
 
 def test_cudnn_alone_is_an_error_only_where_it_runs():
     gpu = version("gpu", "GPU", cudnn)
-    with pytest.raises(passman.PassError, match="node 'call': .* gpu needs CudnnRNN, which has no kernel for CPU"):
+    with pytest.raises(passman.PassError, match=r"node 'call': .* gpu needs CudnnRNN, which has no kernel for CPU"):
         run("select-implementation", calling(gpu), "CPU:0")
     idle = build(placeholder).with_functions([gpu, function("unused", lambda e, a: call(e, gpu, a))])
     assert "needs CudnnRNN" in messages(run("select-implementation", idle, "CPU:0"))
+
+
+def test_cudnn_alone_is_no_error_outside_the_step():
+    module = ir.with_step(calling(version("gpu", "GPU", cudnn)), fetches=["x"])
+    assert "needs CudnnRNN" in messages(run("select-implementation", module, "CPU:0"))
 
 
 def test_a_mismatch_is_reported_and_spoils_only_its_own_interface():
@@ -142,41 +150,44 @@ def test_cases_that_share_a_device_index_get_their_own_branches():
 
 # Against TensorFlow's selector
 
-TYPES = st.sampled_from(["CPU", "GPU", "TPU"])
-SAVED = st.lists(st.sampled_from([F32, ir.DType.INT32]), min_size=1, max_size=3)
+TYPES = ["CPU", "GPU", "TPU"]
+shared_version, shared_pair = functools.cache(version), functools.cache(pair)
 
 
-def pinned(kind):
-    return f"/job:localhost/replica:0/task:0/device:{kind}:0"
-
-
-@st.composite
-def placed_modules(draw, has_rivals):
+def placed_module(random, has_rivals):
     """Calls of plain interfaces, perhaps a forward and backward pair, and perhaps a Case, all with devices."""
-    preferences = st.lists(TYPES | st.sampled_from(["gpu", None]), min_size=1, max_size=4, unique=not has_rivals)
+    preferences = random.choices if has_rivals else random.sample
     plain = [
-        version(f"{interface}{n}", device, interface=interface)
+        shared_version(f"{interface}{n}", device, interface=interface)
         for interface in "pq"
-        for n, device in enumerate(draw(preferences))
+        for n, device in enumerate(preferences([*TYPES, "gpu", None], k=random.randint(1, 4)))
     ]
-    pairs = [pair(kind, draw(SAVED)) for kind in draw(st.lists(TYPES, max_size=3, unique=True))]
+    pairs = [
+        shared_pair(kind, tuple(random.choices([F32, ir.DType.INT32], k=random.randint(1, 3))))
+        for kind in random.sample(TYPES, random.randint(0, 3))
+    ]
+
+    def pin():
+        return f"/job:localhost/replica:0/task:0/device:{random.choice(TYPES)}:0"
 
     def make(e):
-        fetches = [
-            call(e, callee, placeholder(e), by_name=draw(st.booleans()), device=pinned(draw(TYPES)))
-            for callee in draw(st.lists(st.sampled_from(plain), min_size=1, max_size=4))
-        ]
+        x, callees = placeholder(e), random.choices(plain, k=random.randint(1, 4))
+        fetches = [call(e, callee, x, by_name=random.random() < 0.5, device=pin()) for callee in callees]
         if pairs:
-            device = pinned(draw(TYPES))
-            fetches.append(training(e, *draw(st.sampled_from(pairs)), False, device, device))
-        if draw(st.booleans()):
-            index = e.add("DeviceIndex", device_names=draw(st.lists(TYPES, max_size=3, unique=True)))
-            fetches.append(case(e, index, pinned(draw(TYPES))))
+            device = pin()
+            fetches.append(training(e, *random.choice(pairs), False, device, device))
+        if random.random() < 0.5:
+            index = e.add("DeviceIndex", device_names=random.sample(TYPES, random.randint(0, 3)))
+            fetches.append(case(e, index, pin()))
         return fetches
 
-    module = build(make)
-    functions = draw(st.permutations([*plain, *(f for both in pairs for f in both), BRANCH]))
+    module, functions = build(make), [*plain, *(f for both in pairs for f in both), BRANCH]
+    random.shuffle(functions)
     return module.without_functions(module.functions).with_functions(functions)
+
+
+def placed_modules(has_rivals):
+    return st.randoms(use_true_random=True).map(lambda random: placed_module(random, has_rivals))
 
 
 def tensorflows(module):
@@ -193,7 +204,8 @@ def nodes(module):
 
 @given(placed_modules(has_rivals=False))
 def test_it_agrees_with_tensorflow(module):
-    assert nodes(run(KEEP, module, *ALL).module) == nodes(tensorflows(module))
+    manager = passman.PassManager(SelectImplementation(trim=False), Counting(*ALL), price=False, verify=False)
+    assert nodes(manager.run(module).module) == nodes(tensorflows(module))
 
 
 @given(placed_modules(has_rivals=True), st.sampled_from([KEEP, "select-implementation"]))

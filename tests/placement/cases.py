@@ -1,4 +1,4 @@
-"""Random modules that strain the placer: pins, `_class`, both kinds of variable, and nested calls."""
+"""Graphs for the placer: a few small ones, and random ones with pins, `_class`, variables and nested calls."""
 
 import attrs
 from hypothesis import strategies as st
@@ -13,6 +13,22 @@ REF = "ref"
 
 def devices(*names):
     return tuple(ir.DeviceName.parse(name if name.startswith("/") else TASK + name) for name in names)
+
+
+def tied(*names):
+    return {"_class": tuple(f"loc:@{name}" for name in names)}
+
+
+def variable(e, name="v", device="", **more):
+    return e.add("VarHandleOp", name=name, device=device, **VARIABLE, **more)
+
+
+def sparse_update(e):
+    """A table pinned to a GPU, a gather, and an update that only a CPU can do."""
+    table, x, ids = variable(e, "table", "/gpu:0"), e.constant(1.0), e.constant([0], DType.INT32)
+    gather = e.add("ResourceGather", table, ids, dtype=F, name="gather")
+    slots = variable(e, "ms"), variable(e, "mom")
+    return [e.add("ResourceSparseApplyRMSProp", table, *slots, x, x, x, x, gather, ids, name="update")]
 
 
 ONE_TASK = ["/cpu:0", "/device:CPU:0", "/gpu:0", "/device:GPU:1", "/device:GPU", "/device:*:1", TASK + "GPU:1"]
@@ -66,7 +82,7 @@ OPS = [
     ("TensorListLength", [V], [], {}),
 ]
 GPU_ONLY = ("NcclAllReduce", [F], [F], {"reduction": "sum", "num_devices": 1, "shared_name": "s"})
-SOURCES = {F: OPS[0], S: OPS[1], R: OPS[2], REF: OPS[3], V: OPS[22]}
+SOURCES = {F: OPS[0], S: OPS[1], R: OPS[2], REF: OPS[3], V: next(op for op in OPS if op[0] == "OptionalFromValue")}
 
 
 class Builder:
@@ -110,8 +126,8 @@ class Builder:
         """With ties added and the order shuffled, since TensorFlow's answers depend on it."""
         for name in self.names:
             if self.random.random() < self.tying:
-                ties = tuple(f"loc:@{self.random.choice(self.names)}" for _ in range(self.random.randint(1, 2)))
-                self.edit.update(name, attrs=self.edit.node(name).attrs | {"_class": ties})
+                others = self.random.choices(self.names, k=self.random.randint(1, 2))
+                self.edit.update(name, attrs=self.edit.node(name).attrs | tied(*others))
         nodes = list(self.edit.graph())
         params, rest = [n for n in nodes if n.op == "_Arg"], [n for n in nodes if n.op != "_Arg"]
         if self.random.random() < 0.5:
