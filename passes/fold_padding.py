@@ -66,7 +66,11 @@ def _padding(body: Body, pad: Node, conv: Node) -> tuple[int, ...] | str:
     if len(sizes) < 2 or len(image) != 4 or (total[1:3].max(axis=1) >= sizes).any():
         return "the padding may be as wide as the filter"
     same = map(_same, image[1:3], sizes, conv.attrs["strides"][1:3])
-    return () if total[1:3].tolist() == list(same) else tuple(total.ravel().tolist())
+    if total[1:3].tolist() == list(same):
+        return ()
+    if conv.op != "Conv2D":
+        return "TensorFlow aborts when it fuses a depthwise convolution with explicit padding"
+    return tuple(total.ravel().tolist())
 
 
 def _same(length: int | None, window: int, stride: int) -> list[int] | None:

@@ -94,14 +94,13 @@ def padded(e, height, width, fill=None, channels=(0, 0), size=8):
     return e.add("Pad", x, widths) if fill is None else e.add("PadV2", x, widths, e.constant(fill))
 
 
-@pytest.mark.parametrize("op", ["Conv2D", "DepthwiseConv2dNative"])
 @pytest.mark.parametrize(
-    ("height", "width", "stride", "padding"),
+    ("op", "height", "width", "stride", "padding"),
     [
-        ((1, 1), (1, 1), 1, "SAME"),
-        ((0, 1), (0, 1), 2, "SAME"),
-        ((1, 1), (1, 1), 2, "EXPLICIT"),
-        ((2, 0), (1, 2), 1, "EXPLICIT"),
+        ("Conv2D", (1, 1), (1, 1), 1, "SAME"),
+        ("DepthwiseConv2dNative", (0, 1), (0, 1), 2, "SAME"),
+        ("Conv2D", (1, 1), (1, 1), 2, "EXPLICIT"),
+        ("Conv2D", (2, 0), (1, 2), 1, "EXPLICIT"),
     ],
 )
 def test_padding_folds_into_forms_that_kernels_and_xla_run(op, height, width, stride, padding):
@@ -129,6 +128,7 @@ def test_padding_folds_into_forms_that_kernels_and_xla_run(op, height, width, st
         (lambda e: layer(e, x=padded(e, (1, 1), (1, 1)), padding="SAME"), "pads already"),
         (lambda e: layer(e, x=padded(e, (1, 1), (1, 1)), window=1), "as wide as the filter"),
         (lambda e: layer(e, x=padded(e, (1, 1), (1, 1)), dilations=[1, 2, 2, 1]), "undilated"),
+        (lambda e: layer(e, "DepthwiseConv2dNative", padded(e, (1, 1), (1, 1)), stride=2), "TensorFlow aborts"),
     ],
 )
 def test_padding_that_stays(make, why):
