@@ -11,6 +11,7 @@ import attrs
 from passman import Context, Pass, Reason, Remark, option
 from passman.ir import Body, Graph, Module, calls, index
 from passman.passes.xla import must_compile, without_xla_clusters, xla_cluster
+from passman.passes.xla.callers import called, callers_first
 
 if TYPE_CHECKING:
     from passman.passes.xla.outlining import Call
@@ -33,7 +34,7 @@ class Encapsulate(Pass):
 
         library, graphs = bodies.Bodies(module), dict[str | None, Graph]()
         interpreted = _roots(module)
-        for body in _callers_first(module):
+        for body in callers_first(module):
             if body.name in interpreted and _has_marks(body):
                 division = pieces.Division(body, max(self.min_size, 1))
                 graphs[body.name], made = outlining.outline(body, division.pieces, library)
@@ -55,19 +56,9 @@ def _has_marks(body: Body) -> bool:
 
 def _roots(module: Module) -> set[str | None]:
     """The bodies that may run without being compiled, whatever becomes of their callers."""
-    called = {name for callees in calls.call_graph(module).values() for name in callees}
     swappable = {name for name, function in module.functions.items() if "api_implements" in function.attrs}
-    return {
-        None,
-        *module.exported_functions,
-        *swappable,
-        *(module.functions.keys() - (called & {*calls.bottom_up(module)})),
-    }
-
-
-def _callers_first(module: Module) -> list[Body]:
-    ordered = dict.fromkeys([*calls.bottom_up(module), *module.functions, None])
-    return [module.body(name) for name in reversed(ordered)]
+    uncalled_or_recursive = module.functions.keys() - called(module).intersection(calls.bottom_up(module))
+    return {None, *module.exported_functions, *swappable, *uncalled_or_recursive}
 
 
 def _destinations(body: Body, made: Sequence[Call]) -> Iterator[Remark]:

@@ -10,7 +10,7 @@ import attrs
 from passman import Context, Pass, option
 from passman.ir import Module
 from passman.passes.xla import reasons
-from passman.passes.xla.policy import Policy
+from passman.passes.xla.policy import LEAST, Policy
 
 
 @attrs.frozen
@@ -38,7 +38,7 @@ class MarkForCompilation(Pass):
     strict: bool = option(False, "turn on all three avoid options")
 
     def __attrs_post_init__(self) -> None:
-        for name, least in [("min_size", 0), ("max_size", 1), ("fuel", 0)]:
+        for name, least in LEAST.items():
             if (value := getattr(self, name)) is not None and value < least:
                 raise ValueError(f"{name!r} must be at least {least}, not {value}")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from passman.ir import Body, DeviceName, Graph, Module, Node, calls, index
 from passman.ir.index import Column, Mask
-from passman.passes.xla import marks, ops, reasons
+from passman.passes.xla import marks, masks, ops, reasons
 from passman.passes.xla.compilability import JIT_DEVICES, Compilability
 from passman.passes.xla.constants import constant_nodes
 from passman.passes.xla.policy import Policy
@@ -51,7 +51,7 @@ def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, jud
     out.add_each(_by_kind_and_device(body, devices, policy, judge))
     forms = index.forms(graph)
     out.add_each(Column([_by_annotation(node) for node in forms.values], forms.ids))
-    out.add(_forwards_reference(body), reasons.FORWARDS_REFERENCE)
+    out.add(masks.forwards_reference(body), reasons.FORWARDS_REFERENCE)
     out.add(_ties_loop_constants(graph), reasons.LOOP_CONSTANTS)
     if (stateful := out.remaining & index.kinds(graph).map(lambda node: _is_stateful(body.module, node))).any():
         out.add(stateful & constant_nodes(body), reasons.STATEFUL_CONSTANT)
@@ -98,18 +98,6 @@ def _by_annotation(node: Node) -> Remark | None:
     return Remark(reasons.OUTSIDE_COMPILATION) if marks.OUTSIDE_COMPILATION in node.attrs else None
 
 
-def _forwards_reference(body: Body) -> Mask:
-    def gives_reference(node: Node) -> bool:
-        ports = body.ports(node)
-        return ports is not None and any(port.is_ref for port in ports.outputs)
-
-    graph, edges = body.graph, index.edges(body.graph)
-    suspects = _readers(graph, index.kinds(graph).map(gives_reference)[edges.source] & (edges.slot == 0))
-    for n in np.flatnonzero(suspects).tolist():
-        suspects[n] = marks.has_forwarded_ref_input(body, graph.nodes[n])
-    return suspects
-
-
 def _ties_loop_constants(graph: Graph) -> Mask:
     """Each `Identity` on the taken side of a loop's `Switch` that a `Const` waits for."""
     edges, is_switch = index.edges(graph), index.is_op(graph, ops.SWITCHES)
@@ -117,15 +105,9 @@ def _ties_loop_constants(graph: Graph) -> Mask:
     if not is_switch.any():
         return awaited
     awaited[edges.source[index.is_op(graph, {"Const"})[edges.target]]] = True
-    loop_switches = is_switch & _readers(graph, index.is_op(graph, {"LoopCond"})[edges.source] & (edges.slot == 1))
-    taken = _readers(graph, loop_switches[edges.source] & (edges.port == 1))
+    loop_switches = is_switch & masks.readers(graph, index.is_op(graph, {"LoopCond"})[edges.source] & (edges.slot == 1))
+    taken = masks.readers(graph, loop_switches[edges.source] & (edges.port == 1))
     return awaited & taken & index.is_op(graph, {"Identity"})
-
-
-def _readers(graph: Graph, chosen_edges: Mask) -> Mask:
-    readers = np.zeros(len(graph), np.bool_)
-    readers[index.edges(graph).target[chosen_edges]] = True
-    return readers
 
 
 def _is_stateful(module: Module, node: Node) -> bool:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from passman.ir import DType, Module, Node, calls, facts, index
-from passman.ir.ops import Ports
-from passman.passes.xla import ops, reasons
+from passman.passes.xla import marks, ops, reasons
 from passman.passes.xla.constants import constant_parameters, is_loop_invariant
 from passman.remarks import Reason, Remark
 
@@ -43,8 +42,7 @@ class Compilability:
         return self._obstacle(node, device_type, in_whole_loop=False)
 
     def _obstacle(self, node: Node, device_type: str, in_whole_loop: bool) -> Remark | None:
-        ports = self._module.body().ports(node)
-        if ports is None:
+        if self._module.op(node.op) is None:
             return _because(reasons.UNKNOWN_OP)
         if node.op in _REFUSED:
             return _because(_REFUSED[node.op])
@@ -53,12 +51,13 @@ class Compilability:
         if calls.callee(self._module, node) is None and (missing := _missing_kernel(node, device_type)):
             return missing
         is_whole_loop = self._tensor_lists and node.op in calls.WHILES
-        if _has_variant(ports) and not self._may_carry_list(node):
+        has_variant = marks.has_port(self._module, node, DType.VARIANT)
+        if has_variant and not self._may_carry_list(node):
             return _because(reasons.VARIANT)
         for name in calls.callees(self._module, node):
             if found := self._in_function(name, device_type, in_whole_loop or is_whole_loop):
                 return found
-        return self._varying_constant(node) if is_whole_loop and _has_variant(ports) else None
+        return self._varying_constant(node) if is_whole_loop and has_variant else None
 
     def _may_carry_list(self, node: Node) -> bool:
         """XLA cannot always give a list a shape across a call or a branch, nor inside another list."""
@@ -117,10 +116,6 @@ def _missing_kernel(node: Node, device_type: str) -> Remark | None:
 
 def _spell(value: object) -> str:
     return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
-
-
-def _has_variant(ports: Ports) -> bool:
-    return any(port.dtype is DType.VARIANT for port in (*ports.inputs, *ports.outputs))
 
 
 def _inside(function: str, node: Node, found: Remark) -> Remark:

@@ -11,10 +11,9 @@ from passman.ir import Body, FuncRef, Function, Graph, Module, Node, analysis, c
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.jit import kernel
 from passman.passes.xla.marks import CONSTANT_INPUTS
-from passman.passes.xla.ops import CONSTANT_ARGUMENTS, SHAPE_READERS
+from passman.passes.xla.ops import CONSTANT_ARGUMENTS, PORT_TO_PORT, SHAPE_READERS
 
 Slots: TypeAlias = tuple[int, ...]
-_PORT_TO_PORT = calls.WHILES | {"IdentityN"}
 
 
 def constant_inputs(module: Module, node: Node) -> Slots:
@@ -55,7 +54,7 @@ def upstream(graph: Graph, wanted: Mask, within: Mask | None = None) -> Mask:
         return np.zeros(len(graph), np.bool_)
     edges = index.edges(graph)
     followed = edges.slot != index.CONTROL if within is None else within & (edges.slot != index.CONTROL)
-    stops, by_port = index.is_op(graph, SHAPE_READERS), index.is_op(graph, _PORT_TO_PORT)
+    stops, by_port = index.is_op(graph, SHAPE_READERS), index.is_op(graph, PORT_TO_PORT)
     return _spread(edges, index.order(graph), wanted.copy(), followed, stops, by_port)
 
 

@@ -99,8 +99,7 @@ def _kernel(clustering: Clustering, n: int) -> facts.Kernel | None:
 def _may_leave(clustering: Clustering, n: int) -> bool:
     """Whether TensorFlow can run the node by itself, with no tensor list crossing the border."""
     body, devices = clustering.body, clustering.devices
-    ports = body.ports(body.graph.nodes[n])
-    if ports is None or any(port.dtype is DType.VARIANT for port in (*ports.inputs, *ports.outputs)):
+    if marks.has_port(body.module, body.graph.nodes[n], DType.VARIANT):
         return False
     return devices.values[devices.ids[n]].type in ("CPU", "GPU") and _kernel(clustering, n) is not None
 

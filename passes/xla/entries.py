@@ -19,7 +19,6 @@ _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefau
 _VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _VARIABLE_READS = frozenset({"ReadVariableOp", "ResourceGather", "VarIsInitializedOp", "VariableShape"})
-_LIST_MAKERS = frozenset({"EmptyTensorList", "TensorListReserve", "TensorListFromTensor"})
 _VIEWS = ops.SHAPE_READERS | {"Identity", "IdentityN", "StopGradient", "NoOp", "Reshape", "Squeeze", "ExpandDims"}
 _VIEWS |= {"ZerosLike", "OnesLike", "Fill", "BroadcastGradientArgs", "StridedSlice", "Pack", "Const"}
 
@@ -82,11 +81,11 @@ def _tap_teams(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> tu
     taps = fetchable & is_main & ~accesses
     taps[edges.source[branches & ~waits]] = True
 
-    demand = _demands(graph, (fed | effects) & is_main)
+    demand = _demands(graph, fed | (effects & is_main))
     varies = walks.downstream(edges, fed | effects)
     exact = taps & (~varies | _before_initializers(graph, walks.downstream(edges, fed), fed))
     widened = is_main & np.isin(demand, demand[taps & ~exact])
-    widened &= taps | ~index.is_op(graph, _LIST_MAKERS)  # a list must stay in one piece with its readers
+    widened &= taps | ~index.is_op(graph, set(ops.LIST_MAKERS))  # a list must stay in one piece with its readers
     seeds = np.concatenate([everyone[exact], edges.source[waits], everyone[widened]])
     teams = [everyone[exact], len(graph) + edges.target[waits], 2 * len(graph) + demand[widened]]
     return seeds, np.concatenate(teams)

@@ -8,7 +8,7 @@ import numpy as np
 from passman.ir import Body, DeviceName, DType, Graph, Node, Tensor, index
 from passman.ir.cycles import Dag
 from passman.ir.index import Column, Ids, Mask
-from passman.passes.xla import contraction, marks, ops, resources
+from passman.passes.xla import contraction, masks, ops, resources
 from passman.passes.xla.contraction import ACCELERATOR, ANY, GROUP, HOST, LIVENESS, NONE_ALLOWED, SCOPE, Groups
 from passman.passes.xla.cycle_graph import cycle_graph
 from passman.passes.xla.deadness import liveness
@@ -55,7 +55,7 @@ def _device_traits(body: Body, devices: Column[DeviceName]) -> tuple[Ids, Ids]:
     numbers = {device: number for number, device in enumerate(devices.values)}
     number = devices.map(numbers.__getitem__, np.int32)
     is_cpu, is_gpu = devices.map(lambda d: d.type == "CPU"), devices.map(lambda d: d.type == "GPU")
-    has_resource = index.kinds(body.graph).map(lambda node: marks.has_resource_input_or_output(body.module, node))
+    has_resource = masks.touches(body, DType.RESOURCE)
     host = np.where(is_cpu, number, np.where(is_gpu, ANY, NONE_ALLOWED))
     return host, np.where(is_cpu, np.where(has_resource, NONE_ALLOWED, ANY), number)
 

@@ -6,20 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
 
 import attrs
-import numpy as np
 
-from passman.ir import Body, DType, Module, Node, Value, analysis, calls, index
+from passman.ir import Body, DType, Module, Node, Value, analysis, calls
 from passman.passes.xla import ops
+from passman.passes.xla.callers import call_sites, callers_first
 
 _FIRST_INPUT = ops.ENTERS | ops.SWITCHES | {"Identity", "StopGradient"}
-_PORT_TO_PORT = calls.WHILES | {"IdentityN"}
 
 
 def handed_on(node: Node, port: int) -> Value | None:
     """The input that this resource output repeats, if the op only hands one on."""
     if node.op in _FIRST_INPUT:
         return node.inputs[0]
-    return node.inputs[port] if node.op in _PORT_TO_PORT else None
+    return node.inputs[port] if node.op in ops.PORT_TO_PORT else None
 
 
 @attrs.frozen
@@ -51,23 +50,18 @@ class Handles:
 
 
 def handles(body: Body) -> Handles:
-    return _all_handles(body.module).get(body.name) or Handles(body, frozenset(node.name for node in body))
+    return _all_handles(body.module)[body.name]
 
 
 @analysis
 def _all_handles(module: Module) -> Mapping[str | None, Handles]:
-    """Callers before callees. Functions that lead to recursion have no such order, and are left out."""
-    ordered, doubtful = calls.bottom_up(module), defaultdict[str | None, set[str]](set)
-    found: dict[str | None, Handles] = {}
-    for name in (None, *(module.functions.keys() - set(ordered)), *reversed(ordered)):
-        body = module.body(name)
-        if name is None or name in ordered:
-            known = found[name] = Handles(body, frozenset(doubtful[name]))
-        else:
-            known = Handles(body, frozenset(node.name for node in body))
-        sites = index.kinds(body.graph).map(lambda node: bool(calls.callees(module, node)))
-        for n in np.flatnonzero(sites).tolist():
-            _note_aliases(known, body.graph.nodes[n], doubtful)
+    """Every parameter of a function that leads to recursion is in doubt, since not all its callers come before it."""
+    ordered, doubtful = {None, *calls.bottom_up(module)}, defaultdict[str | None, set[str]](set)
+    found = {}
+    for body in callers_first(module):
+        found[body.name] = Handles(body, frozenset(doubtful[body.name] if body.name in ordered else body.graph.ids))
+        for call in call_sites(body):
+            _note_aliases(found[body.name], call, doubtful)
     return found
 
 

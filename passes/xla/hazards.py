@@ -11,7 +11,7 @@ from passman import Reason, Remark
 from passman.ir import Body, DType, Module, Node, analysis, calls, index, walks
 from passman.ir.index import Mask
 from passman.ir.inference import infer
-from passman.passes.xla import tested
+from passman.passes.xla import masks, ops, tested
 from passman.passes.xla.constants import constant_parameters, is_loop_invariant
 from passman.passes.xla.variability import DATA_SHAPED, self_shaping, variability, varying_constants
 
@@ -30,7 +30,6 @@ CALLEE = Reason("hazard-in-callee", "it runs function {function!r}, whose node {
 _RANDOM = re.compile("Random|Multinomial|TruncatedNormal|^Rng|^Stateful(Uniform|Standard)|Stochastic|StatelessShuffle")
 _NO_GRADIENT = frozenset({"ResizeNearestNeighbor"})
 _NAN_TESTS = frozenset({"IsNan", "IsFinite", "CheckNumerics", "CheckNumericsV2"})
-_FUNCTIONAL = calls.IFS | calls.CASES | calls.WHILES
 
 
 def hazards(body: Body, *, untested_ops: bool, random_ops: bool, dynamic_shapes: bool) -> Mapping[str, Remark]:
@@ -118,17 +117,13 @@ def _testing_for_nan(module: Module) -> set[str | None]:
 
 def _by_shape(body: Body) -> Iterator[tuple[Reason, Mask]]:
     graph, edges, found = body.graph, index.edges(body.graph), variability(body)
-
-    def readers(chosen: Mask) -> Mask:
-        return np.bincount(edges.target[chosen], minlength=len(graph)) > 0
-
     shaping = self_shaping(body.module)
     sources = index.kinds(graph).map(
         lambda node: node.op in DATA_SHAPED or not shaping.isdisjoint(calls.callees(body.module, node))
     )
-    yield DYNAMIC_SHAPE, sources | readers(found.shape[edges.source] & (edges.slot != index.CONTROL))
-    yield VARYING_CONSTANT, readers(varying_constants(body, found))
-    functional = (graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, _FUNCTIONAL)).tolist())
+    yield DYNAMIC_SHAPE, sources | masks.readers(graph, found.shape[edges.source] & (edges.slot != index.CONTROL))
+    yield VARYING_CONSTANT, masks.readers(graph, varying_constants(body, found))
+    functional = (graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, ops.BRANCHES_AND_LOOPS)).tolist())
     yield UNSTEADY, index.mask(graph, (node.name for node in functional if not _is_steady(body, node)))
 
 

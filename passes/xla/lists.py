@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import networkx as nx
 import numpy as np
 
 from passman.ir import Body, DType, Graph, Node, Tensor, analysis, calls, index
 from passman.ir.index import Ids
 from passman.passes.xla import ops, reasons
 from passman.passes.xla.candidates import Exclusions
-
-_SIZES = {"EmptyTensorList": (0, 1), "TensorListReserve": (0, 1), "TensorListFromTensor": (1,)}
+from passman.passes.xla.partitions import Arcs, runs, strong_components
 
 
 def exclude_unsized_lists(body: Body, out: Exclusions) -> None:
     """Leave out all the users of a list whose size depends on data, or that has none."""
     graph = body.graph
-    for users in _lists(body):
+    for users in families(body):
         unsized = next((node for n in users.tolist() if not _is_sized(body, node := graph.nodes[n])), None)
         if unsized:
             out.add(users, reasons.LIST_SIZE, node=unsized.name)
@@ -26,8 +24,8 @@ def exclude_unsized_lists(body: Body, out: Exclusions) -> None:
 def exclude_split_lists(body: Body, group: Ids, out: Exclusions) -> bool:
     """Leave out all the users of a list unless they share a group. True if that changed anything."""
     graph, remaining, changed = body.graph, out.remaining, False
-    escapes = index.mask(graph, _given_to_caller(body))
-    for users in _lists(body):
+    escapes = index.mask(graph, given_to_caller(body))
+    for users in families(body):
         if (inside := users[remaining[users]]).size:
             apart = users[~remaining[users] | (group[users] != group[inside[0]]) | escapes[users]]
             if apart.size:
@@ -37,27 +35,30 @@ def exclude_split_lists(body: Body, group: Ids, out: Exclusions) -> bool:
 
 
 @analysis
-def _lists(body: Body) -> list[Ids]:
+def families(body: Body) -> list[Ids]:
     """The sets of nodes that variant values tie together."""
 
     def gives_variant(node: Node) -> bool:
         ports = body.ports(node)
         return ports is None or any(port.dtype is DType.VARIANT for port in ports.outputs)
 
+    def carries_variant(e: int) -> bool:
+        reader, slot = graph.nodes[edges.target[e]], edges.slot[e]
+        ports = body.ports(reader)
+        return (ports.inputs[slot].dtype if ports else body.dtype(reader.inputs[slot])) is DType.VARIANT
+
     graph, edges = body.graph, index.edges(body.graph)
-    suspects = index.kinds(graph).map(gives_variant)
-    ties: nx.Graph[int] = nx.Graph()
-    ties.add_nodes_from(np.flatnonzero(suspects).tolist())
-    for e in np.flatnonzero(suspects[edges.source] & (edges.slot != index.CONTROL)).tolist():
-        source, target, slot = int(edges.source[e]), int(edges.target[e]), int(edges.slot[e])
-        ports = body.ports(graph.nodes[target])
-        dtype = ports.inputs[slot].dtype if ports else body.dtype(graph.nodes[target].inputs[slot])
-        if dtype is DType.VARIANT:
-            ties.add_edge(source, target)
-    return [np.array(sorted(users), np.int32) for users in nx.connected_components(ties)]
+    holders = index.kinds(graph).map(gives_variant)
+    if not holders.any():
+        return []
+    ties = list(filter(carries_variant, np.flatnonzero(holders[edges.source] & (edges.slot != index.CONTROL)).tolist()))
+    tails, heads = edges.source[ties], edges.target[ties]
+    holders[heads] = True
+    family = strong_components(Arcs.of(len(graph), np.append(tails, heads), np.append(heads, tails)))
+    return runs(np.flatnonzero(holders), family)
 
 
-def _given_to_caller(body: Body) -> list[str]:
+def given_to_caller(body: Body) -> list[str]:
     outputs = (value for signature in body.graph.signatures.values() for value in signature.outputs.values())
     return [value.node for value in outputs if body.dtype(value) is DType.VARIANT]
 
@@ -65,8 +66,8 @@ def _given_to_caller(body: Body) -> list[str]:
 def _is_sized(body: Body, node: Node) -> bool:
     if node.op in calls.WHILES:
         inner = (body.module.body(name) for name in calls.reachable(body.module, node.attrs.callees))
-        return all(_has_size(each.graph, n) for each in inner for n in each if n.op in _SIZES)
-    return node.op not in _SIZES or _has_size(body.graph, node)
+        return all(_has_size(each.graph, n) for each in inner for n in each if n.op in ops.LIST_MAKERS)
+    return node.op not in ops.LIST_MAKERS or _has_size(body.graph, node)
 
 
 def _has_size(graph: Graph, maker: Node) -> bool:
@@ -75,7 +76,7 @@ def _has_size(graph: Graph, maker: Node) -> bool:
         size = graph[maker.inputs[1]].attrs.get("value")
         if isinstance(size, Tensor) and size.dtype is DType.INT32 and (size.numpy() < 0).any():
             return False
-    stack = [maker.inputs[slot].node for slot in _SIZES[maker.op]]
+    stack = [maker.inputs[slot].node for slot in ops.LIST_MAKERS[maker.op]]
     seen = set(stack)
     while stack:
         node = graph[stack.pop()]

@@ -14,7 +14,8 @@ import numpy as np
 from passman.ir import Body, DeviceName, Graph, Module, Node, calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.index import Column
-from passman.passes.xla import marks, reasons
+from passman.passes.xla import marks, ops, reasons
+from passman.passes.xla.callers import called
 from passman.passes.xla.candidates import find_candidates
 from passman.passes.xla.clustering import UNCLUSTERED, Clustering, choose_clusters
 from passman.passes.xla.compilability import Compilability
@@ -26,7 +27,7 @@ from passman.remarks import Reason, Remark
 RemarkSink: TypeAlias = Callable[[Callable[[], Iterable[Remark]]], None]
 _SMALL_BODY = 100  # nodes
 # The ops that hand their functions to TensorFlow's executor, as they are.
-_RUNNERS = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES | {"BatchFunction", "RemoteCall"}
+_RUNNERS = ops.FUNCTIONAL | {"BatchFunction", "RemoteCall"}
 
 
 def mark(module: Module, policy: Policy, devices: Sequence[DeviceName], remark_lazily: RemarkSink) -> Module:
@@ -144,11 +145,11 @@ def _with_marks(graph: Graph, cluster: index.Ids, names: Mapping[int, str]) -> G
 
 def _entry_functions(module: Module) -> list[str]:
     """The functions that may be called from outside the module, unless such a call compiles them whole."""
-    called = {name for names in calls.call_graph(module).values() for name in names}
     return [
         name
         for name, function in module.functions.items()
-        if (name in module.exported_functions or name not in called) and not function.attrs.get(marks.MUST_COMPILE)
+        if (name in module.exported_functions or name not in called(module))
+        and not function.attrs.get(marks.MUST_COMPILE)
     ]
 
 

@@ -62,8 +62,12 @@ def must_compile(node: Node) -> bool:
 
 
 def has_resource_input_or_output(module: Module, node: Node) -> bool:
+    return has_port(module, node, DType.RESOURCE)
+
+
+def has_port(module: Module, node: Node, dtype: DType) -> bool:
     ports = module.body().ports(node)
-    return ports is not None and any(port.dtype is DType.RESOURCE for port in (*ports.inputs, *ports.outputs))
+    return ports is not None and any(port.dtype is dtype for port in (*ports.inputs, *ports.outputs))
 
 
 def has_forwarded_ref_input(body: Body, node: Node) -> bool:

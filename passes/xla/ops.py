@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from passman.ir import calls
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -12,6 +14,11 @@ EXITS = _names("Exit RefExit")
 MERGES = _names("Merge RefMerge _XlaMerge")
 SWITCHES = _names("Switch RefSwitch")
 RECEIVES = _names("_Recv _HostRecv")
+BRANCHES_AND_LOOPS = calls.IFS | calls.CASES | calls.WHILES
+FUNCTIONAL = BRANCHES_AND_LOOPS | calls.PARTITIONED_CALLS
+PORT_TO_PORT = calls.WHILES | {"IdentityN"}  # each output follows the input in the same position
+# The ops that make a tensor list, and the inputs that give its size and element shape.
+LIST_MAKERS = {"EmptyTensorList": (0, 1), "TensorListReserve": (0, 1), "TensorListFromTensor": (1,)}
 
 SHAPE_CONSUMERS = _names("Shape Rank Size")
 # These read only the shape of their input, which XLA always knows.

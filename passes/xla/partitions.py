@@ -34,6 +34,12 @@ def combined(*columns: npt.NDArray[Any]) -> Ids:
     return numbers.astype(np.int32)
 
 
+def runs(ids: npt.NDArray[Any], key: Ids) -> list[Ids]:
+    """These ids, in one array for each key."""
+    ids = ids[np.argsort(key[ids], kind="stable")]
+    return np.split(ids, np.flatnonzero(np.diff(key[ids])) + 1) if len(ids) else []
+
+
 def reached_by(arcs: Arcs, order: Ids, seeds: Ids, teams: Ids, barrier: Mask) -> Ids:
     """Numbers that are equal for vertices which the same teams of seeds reach, and 0 for those that none reaches.
 

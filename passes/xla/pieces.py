@@ -13,14 +13,14 @@ from passman import Reason, Remark
 from passman.ir import Body, DeviceName, DType, Graph, Node, calls, index
 from passman.ir.graph import NO_DEVICE
 from passman.ir.index import Ids, Mask
-from passman.passes.xla import entries, ops, vetting
+from passman.passes.xla import entries, lists, masks, ops, vetting
 from passman.passes.xla.cycle_graph import OUTSIDE, frames
 from passman.passes.xla.deadness import liveness
 from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
 from passman.passes.xla.handles import handles
 from passman.passes.xla.literals import literals
 from passman.passes.xla.marks import COMPILE, xla_cluster
-from passman.passes.xla.partitions import NONE, Arcs, combined, stages, strong_components
+from passman.passes.xla.partitions import NONE, Arcs, combined, runs, stages, strong_components
 
 UNUSED = Reason("unused", "stays outside {cluster}: no entry point needs it")
 LIST = Reason("list-at-boundary", "stays outside {cluster}: a tensor list cannot enter or leave a compiled call")
@@ -65,7 +65,7 @@ class Division:
         nodes = self.body.graph.nodes
         return [
             Piece(self._names[self._cluster[ids[0]]], [nodes[n] for n in ids.tolist()], self._device(ids) or NO_DEVICE)
-            for ids in sorted(_runs(members, piece), key=lambda ids: int(ids[0]))
+            for ids in sorted(runs(members, piece), key=lambda ids: int(ids[0]))
         ]
 
     def remarks(self) -> Iterator[Remark]:
@@ -109,19 +109,12 @@ class Division:
 
     def _loose_lists(self, piece: Ids) -> Mask:
         """All that handle a tensor list which is also seen outside one piece."""
-        graph, edges = self.body.graph, index.edges(self.body.graph)
-        holders = vetting.touches(self.body, DType.VARIANT)
-        if not (holders & self._is_member).any():
-            return holders
-        near = np.flatnonzero(holders[edges.source] & (edges.slot != index.CONTROL))
-        ends = zip(edges.source[near].tolist(), edges.port[near].tolist(), strict=True)
-        links = near[[self.body.dtype(graph.nodes[n].output(port)) is DType.VARIANT for n, port in ends]]
-        tails, heads = edges.source[links], edges.target[links]
-        family = strong_components(Arcs.of(len(graph), np.append(tails, heads), np.append(heads, tails)))
-        results = (value for signature in graph.signatures.values() for value in signature.outputs.values())
-        seen = index.mask(graph, [*graph.exported, *(v.node for v in results if self.body.dtype(v) is DType.VARIANT)])
-        seen[tails[piece[tails] != piece[heads]]] = True
-        return holders & np.isin(family, family[seen & holders])
+        graph = self.body.graph
+        seen = index.mask(graph, [*graph.exported, *lists.given_to_caller(self.body)])
+        loose = np.zeros(len(graph), np.bool_)
+        for users in lists.families(self.body):
+            loose[users] = seen[users].any() or (piece[users] != piece[users[0]]).any()
+        return loose
 
     def _is_worth_a_call(self, piece: Ids) -> Mask:
         """An XLA cluster that was marked below the minimum size is still wanted, but no fragment of it."""
@@ -139,7 +132,7 @@ class Division:
     def _by_device(self, group: Ids) -> Ids:
         """Split the groups whose members cannot share a device."""
         apart = np.zeros(len(group), np.bool_)
-        for ids in _runs(np.flatnonzero(self._is_member & (self._pins.ids > 0)), group):
+        for ids in runs(np.flatnonzero(self._is_member & (self._pins.ids > 0)), group):
             apart[ids] = self._device(ids) is None
         return combined(group, np.where(np.isin(group, group[apart]), self._pins.ids, 0))
 
@@ -152,7 +145,7 @@ class Division:
         graph, numbers = self.body.graph, defaultdict[tuple[DeviceName, bool], int](lambda: len(numbers))
         numbers[NO_DEVICE, False] = 0
         ids = np.where(self._is_literal, 0, index.devices(graph).map(lambda device: numbers[device, False], np.int32))
-        for n in np.flatnonzero(self._is_member & vetting.touches(self.body, DType.RESOURCE)).tolist():
+        for n in np.flatnonzero(self._is_member & masks.touches(self.body, DType.RESOURCE)).tolist():
             node = graph.nodes[n]
             taken = (value for value in node.inputs if self.body.dtype(value) is DType.RESOURCE)
             homes = [*(handles(self.body).source(value).device for value in taken), node.device]
@@ -172,12 +165,6 @@ def _one_device(pins: Collection[tuple[DeviceName, bool]]) -> DeviceName | None:
     except DeviceClash:
         return None
     return picked if all(picked.specialises(device) for device, is_held in pins if is_held) else None
-
-
-def _runs(ids: np.ndarray, key: Ids) -> list[Ids]:
-    """These ids, in one array for each key."""
-    ids = ids[np.argsort(key[ids], kind="stable")]
-    return np.split(ids, np.flatnonzero(np.diff(key[ids])) + 1) if len(ids) else []
 
 
 def _with_frames(graph: Graph) -> Arcs:

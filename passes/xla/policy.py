@@ -11,8 +11,12 @@ import attrs
 from passman.ir import UsageError, facts
 from passman.ir.errors import suggest
 
-_NUMBERS = {"tf_xla_min_cluster_size": "min_size", "tf_xla_max_cluster_size": "max_size"}
-_NUMBERS["tf_xla_clustering_fuel"] = "fuel"
+LEAST = {"min_size": 0, "max_size": 1, "fuel": 0}
+_NUMBERS = {
+    "tf_xla_min_cluster_size": "min_size",
+    "tf_xla_max_cluster_size": "max_size",
+    "tf_xla_clustering_fuel": "fuel",
+}
 _LISTS = {"tf_xla_ops_to_cluster": "include_ops", "tf_xla_cluster_exclude_ops": "exclude_ops"}
 
 
@@ -47,11 +51,13 @@ class Policy:
     def with_flags(self, text: str) -> Policy:
         """This policy, overridden by those of TensorFlow's XLA flags that concern clustering."""
         flags = _parse(text)
-        changes: dict[str, Any] = {key: _number(flag, flags[flag]) for flag, key in _NUMBERS.items() if flag in flags}
+        changes: dict[str, Any] = {
+            key: _number(flag, flags[flag], LEAST[key]) for flag, key in _NUMBERS.items() if flag in flags
+        }
         changes |= {key: _ops(flag, flags[flag]) for flag, key in _LISTS.items() if flag in flags}
         level = flags.get("tf_xla_auto_jit", "0")
         single_gpu = re.fullmatch(r"single-gpu\((.*)\)", level)
-        is_on = _number("tf_xla_auto_jit", single_gpu[1] if single_gpu else level) > 0
+        is_on = _number("tf_xla_auto_jit", single_gpu[1] if single_gpu else level, -1) > 0
         covers_cpu = flags.get("tf_xla_cpu_global_jit", "false").lower() in ("true", "1")
         jit_on = frozenset({"CPU", "GPU"} if covers_cpu else {"GPU"}) if is_on else frozenset[str]()
         return attrs.evolve(self, jit_on=jit_on, single_gpu_only=bool(single_gpu), **changes)
@@ -66,9 +72,11 @@ def _parse(text: str) -> dict[str, str]:
     return {name: value if equals else "true" for name, equals, value in flags}
 
 
-def _number(flag: str, text: str) -> int:
+def _number(flag: str, text: str, least: int) -> int:
     if not re.fullmatch(r"-?[0-9]{1,19}", text):
         raise UsageError(f"TF_XLA_FLAGS: --{flag} must be a whole number, not {text!r}")
+    if int(text) < least:
+        raise UsageError(f"TF_XLA_FLAGS: --{flag} must be at least {least}, not {text}")
     return int(text)
 
 

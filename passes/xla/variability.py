@@ -13,6 +13,7 @@ from passman.ir.index import Edges, Ids, Mask
 from passman.ir.inference import infer
 from passman.ir.jit import kernel
 from passman.passes.xla import entries, ops
+from passman.passes.xla.callers import call_sites, called, callers_first
 from passman.passes.xla.constants import constant_edges, is_loop_invariant
 
 # The shapes of their outputs depend on the values of their inputs.
@@ -59,19 +60,18 @@ def self_shaping(module: Module) -> set[str]:
 @analysis
 def _by_body(module: Module) -> Mapping[str | None, Variability]:
     """Callers before callees. A parameter varies if it does at any call, or if anyone may call the function."""
-    ordered, called = calls.bottom_up(module), {name for names in calls.call_graph(module).values() for name in names}
-    closed = (called & set(ordered)) - module.exported_functions
+    closed = called(module).intersection(calls.bottom_up(module)) - module.exported_functions
     passed = defaultdict[str | None, dict[str, tuple[bool, bool]]](dict)
     found = {}
-    for name in reversed(dict.fromkeys([*ordered, *module.functions, None])):
-        body, params = module.body(name), passed[name]
+    for body in callers_first(module):
+        name, params = body.name, passed[body.name]
         value = entries.feeds(body.graph)
         if name in closed and params:
             value = index.mask(body.graph, (param for param, (varies, _) in params.items() if varies))
         shape = index.mask(body.graph, (param for param, (_, varies) in params.items() if varies))
         found[name] = _solve(body, Variability(value, shape), self_shaping(module), refine=True)
-        for n in np.flatnonzero(index.kinds(body.graph).map(lambda node: bool(calls.callees(module, node)))).tolist():
-            _pass_on(body, body.graph.nodes[n], found[name], passed)
+        for call in call_sites(body):
+            _pass_on(body, call, found[name], passed)
     return found
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from passman import Reason
 from passman.ir import AttrRef, Body, DType, Module, Node, analysis, calls, facts, index
 from passman.ir.index import Mask
-from passman.passes.xla import entries, ops
+from passman.passes.xla import entries, masks, ops
 from passman.passes.xla.handles import handed_on, handles
 from passman.passes.xla.literals import literals
-from passman.passes.xla.marks import has_forwarded_ref_input
 
 FED = Reason("fed", "stays outside {cluster}: a caller may feed it, and a compiled call would ignore that")
 UNCOMPILABLE = Reason("uncompilable", "stays outside {cluster}: XLA cannot compile this {op}, or would drop its effect")
@@ -21,7 +20,6 @@ ACCESS = Reason("exported-access", "stays outside {cluster}: a loader or a calle
 ALIAS = Reason("unknown-variable", "stays outside {cluster}: its handle may be another name for any variable")
 
 _NEVER = ops.CHECKS | ops.STACKS_AND_ARRAYS | ops.NEVER_CLUSTERED | {"_Arg", "_Retval"}
-_FUNCTIONAL = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES
 
 
 def refusals(body: Body, marked: Mask) -> Iterator[tuple[Reason, Mask]]:
@@ -29,25 +27,13 @@ def refusals(body: Body, marked: Mask) -> Iterator[tuple[Reason, Mask]]:
     yield FED, entries.feeds(graph)
     yield UNCOMPILABLE, _uncompilable(body, _compilable_functions(module))
     yield ACCESS, entries.exported_accesses(body) if body.name is None else np.zeros(len(graph), np.bool_)
-    identities = np.flatnonzero(marked & index.is_op(graph, {"Identity", "RefIdentity"})).tolist()
-    aliases = (graph.nodes[n].name for n in identities if has_forwarded_ref_input(body, graph.nodes[n]))
-    yield REFERENCE, index.mask(graph, aliases)
-    holders = np.flatnonzero(marked & touches(body, DType.RESOURCE)).tolist()
+    yield REFERENCE, masks.forwards_reference(body)
+    holders = np.flatnonzero(marked & masks.touches(body, DType.RESOURCE)).tolist()
     yield ALIAS, index.mask(graph, (graph.nodes[n].name for n in holders if _hides_a_variable(body, graph.nodes[n])))
 
 
 def large_literals(body: Body) -> Mask:
     return index.mask(body.graph, (name for name, literal in literals(body.graph).items() if literal.is_large))
-
-
-def touches(body: Body, dtype: DType) -> Mask:
-    """The nodes with an input or an output of this type."""
-
-    def has_port(node: Node) -> bool:
-        ports = body.ports(node)
-        return ports is not None and any(port.dtype is dtype for port in (*ports.inputs, *ports.outputs))
-
-    return index.kinds(body.graph).map(has_port)
 
 
 def _hides_a_variable(body: Body, node: Node) -> bool:
@@ -80,7 +66,7 @@ def _compiles(body: Body, node: Node, compilable: set[str]) -> bool:
         return False
     if not compilable.issuperset(calls.callees(body.module, node)):
         return False
-    if node.op in _FUNCTIONAL or node.op in body.module.functions:
+    if node.op in ops.FUNCTIONAL or node.op in body.module.functions:
         return True
     device_type = "XLA_GPU_JIT" if node.device.type in ("GPU", "XLA_GPU") else "XLA_CPU_JIT"
     return facts.find_kernel(node.op, node.attrs, device_type) is not None

@@ -1,0 +1,35 @@
+"""Sets of nodes that both marking and encapsulation ask about."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passman.ir import Body, DType, Graph, Node, index
+from passman.ir.index import Mask
+from passman.passes.xla import marks
+
+
+def readers(graph: Graph, chosen_edges: Mask) -> Mask:
+    """The nodes at which these edges end."""
+    found = np.zeros(len(graph), np.bool_)
+    found[index.edges(graph).target[chosen_edges]] = True
+    return found
+
+
+def touches(body: Body, dtype: DType) -> Mask:
+    """The nodes with an input or an output of this type."""
+    return index.kinds(body.graph).map(lambda node: marks.has_port(body.module, node, dtype))
+
+
+def forwards_reference(body: Body) -> Mask:
+    """The nodes of which `has_forwarded_ref_input` holds."""
+
+    def gives_reference(node: Node) -> bool:
+        ports = body.ports(node)
+        return ports is not None and any(port.is_ref for port in ports.outputs)
+
+    graph, edges = body.graph, index.edges(body.graph)
+    suspects = readers(graph, index.kinds(graph).map(gives_reference)[edges.source] & (edges.slot == 0))
+    for n in np.flatnonzero(suspects).tolist():
+        suspects[n] = marks.has_forwarded_ref_input(body, graph.nodes[n])
+    return suspects
