@@ -13,6 +13,7 @@ from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Node
 from passman.ir.module import Body, Module
 
+MAX_NESTING = 100
 PARTITIONED_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})
 CASES = frozenset({"Case", "StatelessCase"})
@@ -70,7 +71,7 @@ def bottom_up(module: Module) -> tuple[str, ...]:
 
 
 def check_calls(module: Module) -> None:
-    """Raise `ModelError` if the model can reach recursion, or a function that is called by its name and is missing."""
+    """Raise `ModelError` if the model can reach recursion, too deep a call, or a call by name to a missing function."""
     live = live_functions(module)
     called = {name: names for name, names in call_graph(module).items() if name is None or name in live}
     for name in called:
@@ -79,12 +80,17 @@ def check_calls(module: Module) -> None:
                 cause = f"it calls {node.op!r}, which does not exist{suggest(node.op, module.functions)}"
                 raise ModelError(cause, node=node.name, function=name)
     try:
-        graphlib.TopologicalSorter(called).prepare()
+        order = list(graphlib.TopologicalSorter(called).static_order())
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         node = next(node for node in module.body(cycle[0]) if cycle[1] in callees(module, node))
         shown = " -> ".join(map(repr, cycle[:8])) + " -> ..." * (len(cycle) > 8)
         raise ModelError(f"the calls are recursive: {shown}", node=node.name, function=cycle[0]) from None
+    depths: dict[str | None, int] = {}
+    for name in order:
+        depths[name] = max((depths[inner] + 1 for inner in called[name]), default=0)
+        if depths[name] > MAX_NESTING:
+            raise ModelError(f"its calls nest more than {MAX_NESTING} deep, which is passman's limit", function=name)
 
 
 def has_effects(module: Module, node: Node) -> bool:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import heapq
+import os
 from collections.abc import Iterable
 from pathlib import Path
+
+_MOST_COMPARED = 500
 
 
 class PassmanError(Exception):
@@ -32,5 +36,19 @@ class ModelError(PassmanError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The tail of an error message: the choice nearest to a misspelt `word`, or nothing."""
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+    names = list(choices)
+    tails = (word.casefold(), f"/{word.casefold()}")
+    same = (name for name in names if (folded := name.casefold()) == tails[0] or folded.endswith(tails[1]))
+    nearest = min(same, key=len, default=None) or next(
+        iter(difflib.get_close_matches(word, _few(word, names), 1)), None
+    )
+    return f"; did you mean {nearest!r}?" if nearest else ""
+
+
+def _few(word: str, names: list[str]) -> list[str]:
+    """difflib takes a minute over a million names, so give it those that share most at the two ends."""
+
+    def shared(name: str) -> int:
+        return len(os.path.commonprefix([word, name])) + len(os.path.commonprefix([word[::-1], name[::-1]]))
+
+    return names if len(names) <= _MOST_COMPARED else heapq.nlargest(_MOST_COMPARED, names, key=shared)

@@ -4,7 +4,11 @@ Importing this module imports Numba, which takes a moment. Code on the path of `
 `passman passes` therefore imports kernel modules inside the function that needs them.
 """
 
+import os
+import stat
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compile `function` on first use and keep the machine code on disk."""
-    return cast(F, numba.njit(cache=True, nogil=True)(function))
+    return _compile(function)
 
 
 def borrowing_kernel(function: F) -> F:
@@ -23,4 +27,24 @@ def borrowing_kernel(function: F) -> F:
     Numba otherwise counts references to every array argument, atomically, on each call that it cannot simplify.
     That outweighs the work of a small kernel which is called once per edge.
     """
-    return cast(F, numba.njit(cache=True, nogil=True, _nrt=False)(function))
+    return _compile(function, _nrt=False)
+
+
+def _compile(function: F, **options: bool) -> F:
+    try:
+        return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
+    except RuntimeError:  # Numba can write neither beside the source nor under the user's home
+        numba.config.CACHE_DIR = _private_folder()
+        return cast(F, numba.njit(cache=bool(numba.config.CACHE_DIR), nogil=True, **options)(function))
+
+
+def _private_folder() -> str:
+    """A lasting folder among the temporary ones, or nothing. Code is loaded from it, so it must be this user's alone."""
+    try:
+        folder = Path(tempfile.gettempdir(), f"passman-kernels-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+    except (OSError, AttributeError):  # Windows has no getuid
+        return ""
+    is_private = found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700
+    return str(folder) if is_private and os.access(folder, os.W_OK) else ""

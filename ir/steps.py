@@ -112,7 +112,8 @@ def _find(module: Module, name: str, verb: str) -> Value:
     value = Value.parse(name)
     if value.node not in module.graph or (name in keys and value not in keys.values()):
         if name not in keys:
-            raise UsageError(f"cannot {verb} {name!r}: no such tensor{suggest(value.node, [*keys, *module.graph.ids])}")
+            hint = suggest(value.node, [*keys, *module.graph.ids]) or "; `passman show --summary` lists the usual ones"
+            raise UsageError(f"cannot {verb} {name!r}: no such tensor{hint}")
         return keys[name]
     ports = module.body().ports(module.graph[value])
     if ports and value.port >= max(len(ports.outputs), 1):

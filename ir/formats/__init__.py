@@ -1,1 +1,1 @@
-"""TensorFlow's file formats. Every wire detail lives here, and none needs TensorFlow. `files` is the way in."""
+"""TensorFlow's file formats, without TensorFlow. Every wire detail lives here, behind `reading` and `writing`."""

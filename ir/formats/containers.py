@@ -7,16 +7,20 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import attrs
-from google.protobuf.message import EncodeError
+from google.protobuf.message import DecodeError, EncodeError
 
+from passman.ir import index
 from passman.ir.errors import ModelError
 from passman.ir.formats import graph_def, meta_graph, schema
 from passman.ir.formats.schema import Message
-from passman.ir.graph import Signature
+from passman.ir.graph import Node, Signature
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
+from passman.ir.tensor import Tensor
 
 MAX_MESSAGE_BYTES = 2**31 - 1
+DAMAGED = "it is damaged, or its messages nest more than 100 deep"
+_TOO_LARGE = "the result is larger than the 2 GB that a protocol buffer can hold; keep weights in variables"
 _PRODUCER = 2474  # the GraphDef version of the TensorFlow that the op facts come from
 
 
@@ -44,6 +48,7 @@ class ModuleOrigin:
     signatures: Mapping[str, Signature] = attrs.Factory(dict)
     path: Path | None = None  # the file, or a SavedModel's folder
     producer: int = _PRODUCER  # the GraphDef version
+    is_folder: bool = False
 
 
 def origin_of(module: Module) -> ModuleOrigin:
@@ -66,11 +71,16 @@ def from_bytes(
     custom_ops: Iterable[OpDef] = (),
 ) -> Module:
     """The module in a serialized message. `tags` chooses among a SavedModel's MetaGraphs."""
-    return from_message(schema.shallow(container.value).FromString(data), Form(container), None, tags, custom_ops)
+    try:
+        return from_message(schema.shallow(container.value).FromString(data), Form(container), None, tags, custom_ops)
+    except DecodeError as error:
+        raise ModelError(f"{DAMAGED}: {error}") from error
 
 
 def to_bytes(module: Module, container: Container = Container.GRAPH_DEF) -> bytes:
     """The module as a serialized message. Equal modules give equal bytes."""
+    if sum(index.forms(body.graph).map(_weight_bytes, int).sum() for body in module.bodies()) > MAX_MESSAGE_BYTES:
+        raise ModelError(_TOO_LARGE)  # before gigabytes are copied
     origin = origin_of(module)
     message, position = _shell(origin, container)
     if container is Container.GRAPH_DEF:
@@ -83,9 +93,7 @@ def to_bytes(module: Module, container: Container = Container.GRAPH_DEF) -> byte
     except (EncodeError, ValueError):
         data = None
     if data is None or len(data) > MAX_MESSAGE_BYTES:
-        raise ModelError(
-            "the result is larger than the 2 GB that a protocol buffer can hold; keep weights in variables"
-        )
+        raise ModelError(_TOO_LARGE)
     return data
 
 
@@ -102,7 +110,8 @@ def from_message(
         module = meta_graph.take_module(message.meta_graphs[position], ops)
     meta = message.meta_graphs[position] if form.container is Container.SAVED_MODEL else message
     producer = (meta if form.container is Container.GRAPH_DEF else meta.graph_def).versions.producer
-    origin = ModuleOrigin(form, message.SerializeToString(), position, module.graph.signatures, path, producer)
+    shell, is_folder = message.SerializeToString(), path is not None and path.is_dir()
+    origin = ModuleOrigin(form, shell, position, module.graph.signatures, path, producer, is_folder)
     return attrs.evolve(module, origin=origin)
 
 
@@ -110,6 +119,13 @@ def tags_of(module: Module) -> list[str]:
     """The tags under which a loader finds this module in its SavedModel."""
     message, position = _shell(origin_of(module), Container.SAVED_MODEL)
     return list(message.meta_graphs[position].meta_info_def.tags)
+
+
+def _weight_bytes(node: Node) -> int:
+    value = node.attrs.get("value")
+    if not isinstance(value, Tensor):
+        return 0
+    return sum(map(len, value.data)) if isinstance(value.data, tuple) else len(value.data)
 
 
 def _choose(metas: Message, tags: Collection[str] | None) -> int:
@@ -120,7 +136,7 @@ def _choose(metas: Message, tags: Collection[str] | None) -> int:
     if tags is None and len(available) == 1:
         return 0
     choices = "; ".join(",".join(sorted(found)) for found in available) or "none"
-    raise ModelError(f"it has no MetaGraph tagged {','.join(sorted(wanted))}. Choose tags from: {choices}")
+    raise ModelError(f"it has no MetaGraph tagged {','.join(sorted(wanted))}. Choose --tags from: {choices}")
 
 
 def _shell(origin: ModuleOrigin, container: Container) -> tuple[Message, int]:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
+import io
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import attrs
-from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from passman.ir.errors import ModelError
-from passman.ir.formats import schema
-from passman.ir.formats.containers import MAX_MESSAGE_BYTES, Container, Form, from_message, origin_of
+from passman.ir.errors import ModelError, suggest
+from passman.ir.formats import schema, text_proto
+from passman.ir.formats.companions import SAVED_MODEL_FILES
+from passman.ir.formats.containers import DAMAGED, MAX_MESSAGE_BYTES, Container, Form, from_message, origin_of
 from passman.ir.formats.graph_def import sinks
 from passman.ir.formats.schema import Message
 from passman.ir.formats.signatures import decode_op
@@ -23,16 +25,16 @@ from passman.ir.module import Module
 from passman.ir.ops import OpDef
 from passman.ir.text import parse
 
-SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 IR_SUFFIX = ".pmir"
-MAX_TEXT_NESTING = 100
 
-_EXPORT = "export it as a SavedModel first, with model.export(FOLDER)"
-_OTHER_FILES = {
+_EXPORT = "export it as a SavedModel first, with keras.models.load_model(FILE).export(FOLDER)"
+_OTHER_FILES = {  # by how they start
     rb"version https://git-lfs": "it is a Git LFS pointer, not the model; run `git lfs pull`",
     rb"PK\x03\x04": f"it is a zip archive. If it is a .keras model, {_EXPORT}; otherwise unpack it",
     rb"\x89HDF": f"it is an HDF5 file. If it is a Keras model, {_EXPORT}",
     rb"....TFL3": "it is a TensorFlow Lite model; give passman the SavedModel that it was converted from",
+    rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]": "it is an ONNX model; give passman the TensorFlow model instead",
+    rb".{257}ustar(?:\x0000|  \x00)": "it is a tar archive; unpack it, and give passman the folder",
 }
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
 _FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w+)")
@@ -45,29 +47,52 @@ def read(
 
     `tags` chooses among a SavedModel's MetaGraphs, and defaults to the only one or to `serve`.
     """
-    file = Path(path)
-    try:
-        file = _model_file(file)
+    with _blaming(Path(path)):
+        file = _model_file(Path(path))
+    with _blaming(file):
         if file.name.removesuffix(".gz").endswith(IR_SUFFIX):
             return _read_ir(file, custom_ops)
         message, form = _parse(file)
         home = file.parent if form.container is Container.SAVED_MODEL and file.name in SAVED_MODEL_FILES else file
         return from_message(message, form, home.resolve(), tags, custom_ops)
-    except ModelError as error:
-        error.file = error.file or file
-        raise
-    except OSError as error:
-        raise ModelError(error.strerror or str(error), file=file) from error
-    except DecodeError as error:
-        raise ModelError(f"it is damaged: {error}", file=file) from error
 
 
 def read_ops(path: str | os.PathLike[str]) -> list[OpDef]:
     """Read the signatures of custom ops from an OpList in text form."""
+    with _blaming(Path(path)):
+        ops = [decode_op(op) for op in text_proto.parse(_text(Path(path).read_bytes()), "OpList").op]
+        if not ops:
+            raise ModelError('it lists no ops; each starts like op { name: "MyOp"')
+        for op in ops:
+            _check_op(op)
+    return ops
+
+
+def _check_op(op: OpDef) -> None:
+    if not op.name:
+        raise ModelError("one of its ops has no name")
+    for arg in (*op.inputs, *op.outputs):
+        if not (arg.dtype or arg.type_attr or arg.type_list_attr):
+            raise ModelError(f"op {op.name!r}: {arg.name!r} needs a type, a type_attr or a type_list_attr")
+        for name in filter(None, (arg.type_attr, arg.number_attr, arg.type_list_attr)):
+            if name not in op.attrs:
+                raise ModelError(f"op {op.name!r}: {arg.name!r} uses the attr {name!r}, which the op does not declare")
+
+
+@contextlib.contextmanager
+def _blaming(file: Path) -> Iterator[None]:
     try:
-        return [decode_op(op) for op in _parse_text(Path(path).read_text("utf-8-sig"), "OpList").op]
-    except (OSError, UnicodeDecodeError, ModelError) as error:
-        raise ModelError(str(error), file=Path(path)) from error
+        yield
+    except ModelError as error:
+        error.file = error.file or file
+        raise
+    except FileNotFoundError as error:
+        beside = (path.name for path in file.parent.glob("*"))
+        raise ModelError(f"there is no such file or folder{suggest(file.name, beside)}", file=file) from error
+    except OSError as error:
+        raise ModelError(f"cannot read it: {error.strerror or error}", file=file) from error
+    except DecodeError as error:
+        raise ModelError(f"{DAMAGED}: {error}", file=file) from error
 
 
 def _model_file(path: Path) -> Path:
@@ -78,15 +103,18 @@ def _model_file(path: Path) -> Path:
         for name in SAVED_MODEL_FILES:
             if (folder / name).is_file():
                 return folder / name
-    raise ModelError("this folder holds no saved_model.pb, and no numbered version that does")
+    if (path / "config.json").exists() and any(path.glob("*.h5")):
+        raise ModelError(f"it is an unpacked Keras model; {_EXPORT}")
+    inside = sorted(
+        found for pattern in ("*/saved_model.pb", "*.pb", "*.pbtxt", "*.meta") for found in path.glob(pattern)
+    )
+    hint = f"; did you mean {inside[0]}?" if inside else ""
+    raise ModelError(f"this folder holds no saved_model.pb, and no numbered version that does{hint}")
 
 
 def _read_ir(file: Path, custom_ops: Iterable[OpDef]) -> Module:
     data, is_gzip = _contents(file)
-    try:
-        module = parse(data.decode(), custom_ops=custom_ops)
-    except UnicodeDecodeError as error:
-        raise ModelError(f"it is not UTF-8 text: {error}") from None
+    module = parse(_text(data), custom_ops=custom_ops)
     if not module.graph.nodes and not module.functions:
         raise ModelError("the file holds no nodes")
     if not module.graph.exports and not module.graph.signatures:  # as in a GraphDef, which does not say either
@@ -98,39 +126,49 @@ def _read_ir(file: Path, custom_ops: Iterable[OpDef]) -> Module:
 
 def _parse(file: Path) -> tuple[Message, Form]:
     data, is_gzip = _contents(file)
-    if not data.strip():
-        raise ModelError("the file is empty")
-    for magic, advice in _OTHER_FILES.items():
-        if re.match(magic, data, re.DOTALL):
-            raise ModelError(advice)
-    if ".onnx" in file.suffixes:
-        raise ModelError("it is an ONNX model; give passman the TensorFlow model that it was converted from")
     if _CONTROL_BYTE.search(data, 0, 65536):
         message = _parse_binary(data, file)
         return message, Form(Container(message.DESCRIPTOR.name), is_gzip=is_gzip)
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ModelError(f"it is neither a binary model nor UTF-8 text: {error}") from None
+    text = _text(data)
     container = _container_of_text(text)
-    serialized = _parse_text(text, container.value).SerializeToString(deterministic=True)
+    serialized = text_proto.parse(text, container.value).SerializeToString(deterministic=True)
     return schema.shallow(container.value).FromString(serialized), Form(container, True, is_gzip)
 
 
 def _contents(file: Path) -> tuple[bytes, bool]:
-    too_large = ModelError("it holds more than 2 GB, which is the most that a model file can")
-    if file.stat().st_size > MAX_MESSAGE_BYTES:
-        raise too_large
+    """What a file holds, unpacked, and whether it was packed."""
+    _check_size(file.stat().st_size)
     data = file.read_bytes()
-    if not data.startswith(b"\x1f\x8b"):
-        return data, False
+    if is_gzip := data.startswith(b"\x1f\x8b"):
+        data = _unpack(data)
+    if not data or data.isspace():
+        raise ModelError("the file is empty")
+    for magic, advice in _OTHER_FILES.items():
+        if re.match(magic, data, re.DOTALL):
+            raise ModelError(advice)
+    return data, is_gzip
+
+
+def _unpack(data: bytes) -> bytes:
     try:
-        with gzip.open(file) as stream:
-            if stream.seek(MAX_MESSAGE_BYTES + 1) > MAX_MESSAGE_BYTES:  # measures it without holding it
-                raise too_large
-        return gzip.decompress(data), True
+        with gzip.open(io.BytesIO(data)) as stream:
+            _check_size(stream.seek(MAX_MESSAGE_BYTES + 1))  # measures it without holding it
+        return gzip.decompress(data)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ModelError(f"the gzip file is damaged or cut short: {error}") from None
+
+
+def _check_size(nbytes: int) -> None:
+    if nbytes > MAX_MESSAGE_BYTES:
+        raise ModelError("it holds more than 2 GB, which is the most that a model file can")
+
+
+def _text(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ModelError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
 
 
 def _parse_binary(data: bytes, file: Path) -> Message:
@@ -143,9 +181,7 @@ def _parse_binary(data: bytes, file: Path) -> Message:
             continue
         if _holds_a_graph(message):
             return message
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise ModelError("it is UTF-16 text; save it as UTF-8")
-    raise ModelError("it is not a GraphDef, MetaGraph or SavedModel, or it is cut short")
+    raise ModelError("it is cut short, or it is not a GraphDef, MetaGraph or SavedModel, in binary or in UTF-8 text")
 
 
 def _holds_a_graph(message: Message) -> bool:
@@ -166,12 +202,3 @@ def _container_of_text(text: str) -> Container:
         if first and first[1] in schema.message(container.value).DESCRIPTOR.fields_by_name:
             return container
     raise ModelError("it is text, but not a GraphDef, MetaGraph or SavedModel")
-
-
-def _parse_text(text: str, kind: str) -> Message:
-    try:
-        return text_format.Parse(
-            text, schema.message(kind)(), descriptor_pool=schema.pool(), max_recursion_depth=MAX_TEXT_NESTING
-        )
-    except text_format.ParseError as error:
-        raise ModelError(f"line {str(error)[:300]}" if error.GetLine() else str(error)[:300]) from None

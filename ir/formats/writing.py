@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import gzip
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
-from google.protobuf import text_format
-
 from passman.ir.errors import ModelError, UsageError
-from passman.ir.formats import schema
-from passman.ir.formats.containers import Container, Form, origin_of, to_bytes
-from passman.ir.formats.reading import IR_SUFFIX, SAVED_MODEL_FILES
+from passman.ir.formats import text_proto
+from passman.ir.formats.companions import NOT_CARRIED, SAVED_MODEL_FILES, companions, copy_companions
+from passman.ir.formats.containers import MAX_MESSAGE_BYTES, Container, Form, origin_of, to_bytes
+from passman.ir.formats.reading import IR_SUFFIX
+from passman.ir.formats.staging import staged, writable
 from passman.ir.module import Module
 from passman.ir.text import to_text
 
-# A fingerprint identifies the model that it was computed from, so the result must not inherit it.
-_NOT_CARRIED = (*SAVED_MODEL_FILES, "fingerprint.pb")
-_MODEL_PARTS = {*_NOT_CARRIED, "variables", "assets", "assets.extra", "debug", "keras_metadata.pb"}
+_MODEL_PARTS = {*NOT_CARRIED, "variables", "assets", "assets.extra", "debug", "keras_metadata.pb"}
+_OTHER_SUFFIXES = (".h5", ".keras", ".onnx", ".tflite")
 
 
 def write(module: Module, path: str | os.PathLike[str]) -> None:
@@ -31,53 +26,67 @@ def write(module: Module, path: str | os.PathLike[str]) -> None:
     `.gz` after any of them compresses it. A SavedModel's variables and assets are copied from its source.
     """
     target, form = destination(module, path)
-    data = _encode(module, form)
+    try:
+        data = _encode(module, form)
+    except ModelError as error:
+        error.file = Path(path)
+        raise
     with staged(target) as draft:
         if form.container is Container.SAVED_MODEL:
-            _copy_companions(module, draft)
+            draft.mkdir()
+            if folder := _source_folder(module):
+                copy_companions(folder, draft)
             draft /= SAVED_MODEL_FILES[form.is_text]
         draft.write_bytes(data)
 
 
 def destination(module: Module, path: str | os.PathLike[str]) -> tuple[Path, Form]:
     """Where and how `write` would store a module. Raises `UsageError` if something there would be lost."""
-    origin, target = origin_of(module), Path(path)
-    form = _form_for(target, origin.form)
-    if target.name in SAVED_MODEL_FILES:
-        target = target.parent
-    target, source = target.resolve(), origin.path
-    if source and (target.is_relative_to(source) or source.is_relative_to(target)):
-        raise UsageError(f"{path}: the output would change the input {source}; choose another place")
+    given = Path(path)
+    form = _form_for(given, origin_of(module).form)
+    target = writable(given.parent if given.name in SAVED_MODEL_FILES else given)
+    check_apart(module, target)
     if form.container is not Container.SAVED_MODEL:
         if target.is_dir():
             raise UsageError(f"{path}: it is a folder, but the output is one file")
-    elif target.is_dir():
-        held = {child.name for child in target.iterdir()}
-        ours = _MODEL_PARTS | {child.name for child in _companions(module)}
-        if held and (held.isdisjoint(SAVED_MODEL_FILES) or not held <= ours):
-            raise UsageError(f"{path}: this folder holds {min(held - ours or held)!r}, which replacing it would lose")
+        return target, form
+    folder = _source_folder(module)
+    carried = {child.name for child in companions(folder) if child.parent == folder} if folder else set()
+    if target.is_dir():
+        _check_replaceable(target, _MODEL_PARTS | carried)
     elif target.exists():
         raise UsageError(f"{path}: it is a file, but the output is a folder")
     return target, form
 
 
-@contextlib.contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Give a path at which to build a file or folder, and move it to `target` only once it is complete."""
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".passman-") as scratch:
-            draft, earlier = Path(scratch, "new"), Path(scratch, "earlier")
-            yield draft
-            try:
-                if draft.is_dir() and target.is_dir():
-                    target.rename(earlier)
-                draft.replace(target)
-            finally:
-                if earlier.exists() and not target.exists():
-                    earlier.rename(target)
-    except OSError as error:
-        raise ModelError(f"cannot write it: {error.strerror or error}", file=target) from error
+def check_apart(module: Module, path: Path) -> None:
+    """Raise `UsageError` if writing at `path` would change what the module was read from, or what its links lead to."""
+    source, target = origin_of(module).path, Path(os.path.realpath(path))
+    if source is None:
+        return
+    links = [Path(os.path.realpath(inside)) for inside in source.rglob("*") if inside.is_symlink()]
+    if any(_holds(part, target) or _holds(target, part) for part in (source, *links)):
+        raise UsageError(f"{path}: writing there would change the input {source}; choose another place")
+
+
+def _holds(outer: Path, inner: Path) -> bool:
+    """This goes by identity, since one folder has many names where case is ignored or it is mounted twice."""
+    return outer.exists() and any(path.exists() and path.samefile(outer) for path in (inner, *inner.parents))
+
+
+def _check_replaceable(folder: Path, expected: set[str]) -> None:
+    held = {child.name for child in folder.iterdir()}
+    if held and (held.isdisjoint(SAVED_MODEL_FILES) or not held <= expected):
+        raise UsageError(f"{folder}: this folder holds {min(held - expected or held)!r}, which replacing it would lose")
+    if os.path.ismount(folder) or _holds(folder, Path.cwd()):
+        raise UsageError(f"{folder}: a mount point or the current folder cannot be replaced; name a folder inside it")
+
+
+def _source_folder(module: Module) -> Path | None:
+    origin = origin_of(module)
+    if origin.is_folder and origin.path and not origin.path.is_dir():
+        raise ModelError("the folder is gone, and its variables and assets with it", file=origin.path)
+    return origin.path if origin.is_folder else None
 
 
 def _form_for(path: Path, source: Form) -> Form:
@@ -91,35 +100,18 @@ def _form_for(path: Path, source: Form) -> Form:
         return Form(Container.GRAPH_DEF, name.endswith("txt"), is_gzip)
     if name.endswith(IR_SUFFIX):
         return Form(is_gzip=is_gzip, is_ir=True)
+    if name.endswith(_OTHER_SUFFIXES):
+        raise UsageError(f"{path}: passman writes no {Path(name).suffix} files; write a .pb file or a folder")
+    if is_gzip and source.container is Container.SAVED_MODEL:
+        raise UsageError(f"{path}: a SavedModel is a folder, which cannot be gzipped")
     # Only its suffix marks a file as passman's text form, so under any other name it becomes a GraphDef.
-    return Form(source.container, source.is_text, is_gzip and source.container is not Container.SAVED_MODEL)
+    return Form(source.container, source.is_text, is_gzip)
 
 
 def _encode(module: Module, form: Form) -> bytes:
     data = to_text(module).encode() if form.is_ir else to_bytes(module, form.container)
     if form.is_text:
-        message = schema.message(form.container.value).FromString(data)
-        size = message.ByteSize()
-        message.DiscardUnknownFields()
-        if message.ByteSize() < size:
-            raise ModelError("it has fields that passman does not know, and text cannot hold those; write it as binary")
-        data = text_format.MessageToString(message, descriptor_pool=schema.pool()).encode()
+        data = text_proto.to_text(data, form.container.value).encode()
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise ModelError("as text it is larger than 2 GB, and could not be read back; write it as binary")
     return gzip.compress(data, compresslevel=6, mtime=0) if form.is_gzip else data
-
-
-def _companions(module: Module) -> list[Path]:
-    source = origin_of(module).path
-    return [child for child in source.iterdir() if child.name not in _NOT_CARRIED] if source and source.is_dir() else []
-
-
-def _copy_companions(module: Module, folder: Path) -> None:
-    """Copy contents only: a read-only source must not make a result that cannot be replaced."""
-    folder.mkdir()
-    pending = [(child, folder) for child in _companions(module)]
-    while pending:
-        source, parent = pending.pop()
-        if source.is_dir():
-            (parent / source.name).mkdir()
-            pending += ((child, parent / source.name) for child in source.iterdir())
-        else:
-            shutil.copyfile(source, parent / source.name)

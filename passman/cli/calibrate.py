@@ -8,7 +8,7 @@ import click
 
 from passman.cli.terminal import progress, say
 from passman.ir import UsageError
-from passman.ir.formats.writing import staged
+from passman.ir.formats.staging import staged
 
 
 @click.command()
@@ -19,7 +19,7 @@ def calibrate(output: Path) -> None:
 
     if output.suffix != ".toml":
         raise UsageError(f"{output}: the name of a cluster file ends in .toml")
-    with staged(output) as draft, progress(total=len(calibration.probes())) as show:
+    with staged(output) as draft, progress(total=1) as show:
         profile, misfit = calibration.calibrate(show)
         draft.write_text(calibration.cluster_file(profile))
     say(f"Wrote {output}. The profile fits its own measurements within {misfit:.0%} in the median.")

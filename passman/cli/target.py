@@ -14,8 +14,9 @@ import click
 
 from passman import ir, registry
 from passman.clusters import Cluster
+from passman.ir.calls import check_calls
 
-_FEED = re.compile(r"(?P<name>.+?)(?:=\s*[\[(]?(?P<dims>[^=\[\]()]*)[\])]?)?")
+_FEED = re.compile(r"(?P<name>[^=]+?)(?:=\s*[\[(]?(?P<dims>[^=\[\]()]*)[\])]?)?")
 
 
 @attrs.frozen
@@ -38,13 +39,16 @@ class Target:
         return registry.load_cluster(self.cluster_text or "virtual")
 
     @contextlib.contextmanager
-    def module(self) -> Iterator[ir.Module]:
+    def module(self, *, to_run: bool = True) -> Iterator[ir.Module]:
         """The model, verified and with its step declared. A fault found in it later is put down to its file."""
         feeds = dict(map(_parse_feed, self.feeds))
         custom_ops = [op for path in self.ops for op in ir.read_ops(path)]
-        module = ir.read(self.path, tags=self.tags.split(",") if self.tags else None, custom_ops=custom_ops)
+        tags = [tag.strip() for tag in self.tags.split(",")] if self.tags else None
+        module = ir.read(self.path, tags=tags, custom_ops=custom_ops)
         try:
             ir.verify(module)
+            if to_run:
+                check_calls(module)
             yield ir.with_step(module, feeds, self.fetches) if feeds or self.fetches else module
         except ir.ModelError as error:
             error.file = error.file or self.path
@@ -94,7 +98,8 @@ def _parse_feed(text: str) -> tuple[str, ir.Shape]:
     match = _FEED.fullmatch(text)
     if match and match["dims"] is None and "=" not in text:
         return match["name"], ir.Shape()
-    sizes = re.split(r"\s*[,x]\s*", (match and match["dims"] or "").strip().rstrip(","))
-    if not match or match["dims"] is None or not all(re.fullmatch(r"[0-9]{0,12}|-1|\?|None", size) for size in sizes):
+    dims = ((match and match["dims"]) or "").strip().removesuffix(",")
+    sizes = re.split(r"\s*[,x]\s*", dims) if dims else []
+    if not match or match["dims"] is None or not all(re.fullmatch(r"[0-9]{1,12}|-1|\?|None", size) for size in sizes):
         raise ir.UsageError(f"malformed --feed {text!r}; write it like input=1,224,224,3")
-    return match["name"], ir.Shape(int(size) if size.isdigit() else None for size in sizes if size)
+    return match["name"].strip(), ir.Shape(int(size) if size.isdigit() else None for size in sizes)
