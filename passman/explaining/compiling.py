@@ -70,7 +70,7 @@ class Judge:
 
     def _member(self, fate: Fate, events: list[Event]) -> Outcome:
         function, cluster = fate.place[0], mark_of(fate.node)
-        size = _sizes(graph_of(fate.end.before if fate.end else self.trail.end, function))[cluster]
+        size = cluster_size(self.trail.last_module(fate), function, cluster)
         borders = tuple(event for event in events[-2:] if event.remark.details.get("border"))
         if fate.end is None:
             return Outcome(
@@ -128,6 +128,10 @@ def deciding(kept: Trail, undone: list[Trail]) -> list[Trail]:
     """The trails that say why nodes are compiled or not: the one that was kept, if it chose any XLA clusters."""
     tried = [trail for trail in undone if trail.marking and trail.marking is not kept.marking]
     return [kept] if not tried or (kept.marking and kept.marking.record.changed) else tried
+
+
+def cluster_size(module: Module, function: str | None, cluster: str | None) -> int:
+    return _sizes(graph_of(module, function))[cluster]
 
 
 def mark_of(node: Node) -> str | None:

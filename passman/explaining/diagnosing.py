@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from passman import ir
-from passman.explaining.compiling import Judge, Outcome, anonymous
+from passman.explaining.compiling import Judge, Outcome, anonymous, cluster_size
 from passman.explaining.facts import Diagnosis, Location, Tally, Transfer, XlaCluster
 from passman.explaining.nodes import Explainer
 from passman.explaining.stages import Event, Place, Topic, node_at
@@ -39,7 +39,7 @@ def diagnosis_of(explainer: Explainer) -> Diagnosis:
         decisions=tuple(
             dict.fromkeys(e.finding() for stage in kept.stages for e in stage.events.get((None, None), ()))
         ),
-        undone=tried.verdict and anonymous(tried.verdict, "it").finding(),
+        undone=tried.verdict and anonymous(tried.verdict, "the best alternative that tried XLA").finding(),
         xla_clusters=tuple(sorted(survey.xla_clusters(), key=lambda each: (-(each.seconds or 0.0), -each.nodes))),
         cuts=_tallies(filter(survey.is_cut, survey.uncompiled), lambda case: (case.op, case.event.code)),
         uncompiled=_tallies(survey.uncompiled, lambda case: case.event.code),
@@ -76,9 +76,8 @@ class _Survey:
             is_timed = self._timings.last_seen(fates[0], self._trail)
             seconds = is_timed and sum(self._timings.seconds(fate, self._trail) for fate in fates)
             uncompiled = plain and sum(plain.seconds.get(place, 0.0) for place in places)
-            yield XlaCluster(
-                name, function, len(fates), _commonest(fate.node.op for fate in fates), seconds, uncompiled
-            )
+            size = cluster_size(self._trail.last_module(fates[0]), function, name) or len(fates)
+            yield XlaCluster(name, function, size, _commonest(fate.node.op for fate in fates), seconds, uncompiled)
 
     def is_cut(self, case: _Case) -> bool:
         """Whether a node that is itself the obstacle takes a value from one that XLA could compile, or gives it one."""

@@ -137,7 +137,7 @@ def _tally_row(tally: Tally) -> Row:
 def _undone(diagnosis: Diagnosis) -> str:
     if diagnosis.undone is None:
         return ""
-    return f"What was kept has no XLA cluster. This is the best alternative that tried, and {diagnosis.undone.message}."
+    return f"Nothing is compiled, and {diagnosis.undone.message}."
 
 
 def _whereabouts(node: Explanation) -> str:
@@ -145,7 +145,7 @@ def _whereabouts(node: Explanation) -> str:
         return ""
     if len(node.became) == 1:
         return f"it is now {node.became[0]}"
-    return f"it is now {len(node.became):,} nodes; this tells of {node.became[0]}"
+    return f"it is now {len(node.became):,} nodes, of which this describes {node.became[0]}"
 
 
 def _cost(node: Explanation) -> str:

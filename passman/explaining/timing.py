@@ -39,8 +39,7 @@ class Timings:
         return self._known[id(module)]
 
     def last_seen(self, fate: Fate, trail: Trail) -> Timing | None:
-        """The timing of the last module in which a node had its own name."""
-        return self.of(fate.end.before if fate.end and fate.is_outlined else trail.end)
+        return self.of(trail.last_module(fate))
 
     def seconds(self, fate: Fate, trail: Trail) -> float:
         timing = self.last_seen(fate, trail)

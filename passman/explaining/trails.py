@@ -57,6 +57,10 @@ class Trail:
     def since(self, stage: Stage) -> Trail:
         return Trail(stage.before, self.stages[self.stages.index(stage) :], self.verdict)
 
+    def last_module(self, fate: Fate) -> Module:
+        """The last module in which a node had its own name."""
+        return fate.end.before if fate.end and fate.is_outlined else self.end
+
     def follow(self, place: Place) -> list[Fate]:
         """What became of a node of `start`, and of every copy that was made of it."""
         node = node_at(self.start, place)

@@ -38,7 +38,7 @@ def page_data(result: Result) -> dict[str, Any]:
         "changed": result.module is not result.original,
         "passes": [record_to_json(record) for record in result.records],
         "timelines": [page.timeline(title, timing) for title, timing in timings.items() if timing],
-        **(page.explanations() if page.numbers else {"nodes": None, "most_nodes": MOST_EXPLAINED}),
+        **(page.explanations() if is_explainable(result) else {"nodes": None, "most_nodes": MOST_EXPLAINED}),
         "texts": list(page.texts),
     }
 
@@ -52,6 +52,7 @@ class _Page:
         nodes, bodies = list(map(self.explainer.explain, self.numbers)), self.explainer.result.original.bodies()
         diagnosis, positions = diagnosis_of(self.explainer), {body.name: n for n, body in enumerate(bodies)}
         return {
+            "decisions": [one_line(finding.message) for finding in diagnosis.decisions],
             "tables": [self._table(table) for table in display.diagnosis_tables(diagnosis, _MOST_ROWS)],
             "bodies": [{"name": body.name and one_line(body.name), "size": len(body.graph)} for body in bodies],
             "nodes": {
@@ -78,6 +79,7 @@ class _Page:
         return {
             "title": title,
             "measured": timing.cost.is_measured,
+            "step_seconds": timing.cost.step_seconds,
             "left_out": len(spans) - len(placed),
             "start": [_rounded(span.start) for span, _ in placed],
             "seconds": [_rounded(span.seconds) for span, _ in placed],

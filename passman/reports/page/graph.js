@@ -1,7 +1,7 @@
 // One level of the hierarchy at a time, laid out by dagre. However large the model, a level has few boxes.
 
 const BOX_HEIGHT = 38, LEAST_SCALE = 0.8;
-const WEIGHTS = new Set(["Const", "VarHandleOp", "VariableV2", "Variable", "ReadVariableOp"]);
+const WEIGHTS = new Set(["_Arg", "Const", "VarHandleOp", "VariableV2", "Variable", "ReadVariableOp"]);
 
 class GraphView {
   constructor({ nodes, bodies }, choose) {

@@ -24,7 +24,7 @@ function drawFigures({ before, after, changed, nodes }) {
   d3.select("#assumptions").property("hidden", !assumed.length).select("ul").selectAll("li").data(assumed).join("li").text(String);
 }
 
-function drawPasses({ passes, before }, showAll) {
+function drawPasses({ passes, before, decisions = [] }, showAll) {
   const list = d3.select("#pass-list").text("");
   const shown = passes.filter((pass) => showAll || pass.changed || (pass.kept && pass.depth === 0));
   const longest = d3.max([before?.step_seconds, ...shown.map((pass) => pass.cost_after)]);
@@ -52,6 +52,7 @@ function drawPasses({ passes, before }, showAll) {
     }
     for (const pass of run) addRow(parent, { ...pass, depth: pass.depth + (pass.verdict ? 1 : 0) }, outcomeOf(pass));
   }
+  list.append("div").attr("class", "decisions").selectAll("p").data(decisions).join("p").attr("class", "note").text(String);
 }
 
 function runsOf(items, key) {
@@ -69,9 +70,9 @@ function drawTables(tables, choose) {
       : parent.append("p").append("button").attr("class", "name").text(text).on("click", () => choose(node));
 
   for (const { title, headers, rows, note } of tables) {
-    const block = d3.select("#diagnosis").append("div");
+    const block = d3.select("#diagnosis").append("div").classed("empty", !rows.length);
     block.append("h2").text(title);
-    const table = rows.length ? block.append("table") : d3.select(null);
+    const table = rows.length ? block.append("table").classed("worded", rows[0].length > headers.length) : d3.select(null);
     const kind = (column) => (headers[column].startsWith(">") ? "number" : null);
     if (headers.some(Boolean)) {
       table.append("tr").selectAll("th").data(headers).join("th")

@@ -1,6 +1,6 @@
 // The timelines of the input and the output, and their memory, over one time axis. A canvas holds the spans.
 
-const LEFT = 132, RIGHT = 26, LANE = 30, GAP = 6, HEADING = 20, MEMORY = 96, AXIS = 22;
+const LEFT = 132, RIGHT = 26, LANE = 26, GAP = 4, HEADING = 22, MEMORY = 96, AXIS = 22;
 
 function drawTimelines(timelines, choose) {
   const root = d3.select("#timeline").text("");
@@ -8,7 +8,7 @@ function drawTimelines(timelines, choose) {
 
   const lanes = lanesOf(timelines), width = root.node().clientWidth;
   const memoryTop = lanes.at(-1).top + LANE + HEADING + 12, height = memoryTop + MEMORY + AXIS;
-  const end = d3.max(timelines, (line) => d3.max(line.start, (start, n) => start + line.seconds[n]));
+  const end = d3.max(timelines, endOf);
   const x = d3.scaleLinear([0, end], [LEFT, width - RIGHT]);
   const canvas = root.append("canvas").style("width", `${width}px`).style("height", `${height}px`)
     .attr("width", width * devicePixelRatio).attr("height", height * devicePixelRatio).node();
@@ -44,6 +44,10 @@ function drawTimelines(timelines, choose) {
   if (leftOut) root.append("p").attr("class", "note").text(`The shortest ${count(leftOut, "span")} are not drawn.`);
 }
 
+function endOf(line) {
+  return d3.max(line.start, (start, n) => start + line.seconds[n]);
+}
+
 function lanesOf(timelines) {
   const lanes = [];
   let top = 0;
@@ -61,8 +65,13 @@ function lanesOf(timelines) {
 
 function labelLanes(svg, lanes) {
   for (const { line, name, top, isFirst } of lanes) {
-    const heading = `${line.title}, ${line.measured ? "measured" : "predicted"}`;
-    if (isFirst) svg.append("text").attr("y", top - 6).style("font-weight", 600).text(heading);
+    if (isFirst) {
+      const overhead = line.step_seconds - endOf(line), how = line.measured ? "measured" : "predicted";
+      const heading = svg.append("text").attr("y", top - 6);
+      heading.append("tspan").style("font-weight", 600).text(line.title);
+      heading.append("tspan").attr("class", "soft").attr("x", LEFT).text(`${duration(line.step_seconds)} ${how}` +
+        (overhead > 0.01 * line.step_seconds ? `, of which ${duration(overhead)} is spent outside the graph` : ""));
+    }
     svg.append("text").attr("class", "soft").attr("x", LEFT - 9).attr("y", top + LANE / 2 + 4).attr("text-anchor", "end")
       .text(shortened(name.replace(" -> ", " → "), 21)).append("title").text(name);
   }

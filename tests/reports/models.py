@@ -1,0 +1,93 @@
+"""Models and clusters for the tests of explanations and reports."""
+
+import attrs
+import numpy as np
+import sketches
+from sketches import F32, placeholder
+from support import build
+
+import passman
+from passman import ir
+from passman.clusters.virtual import VirtualCluster
+
+CPU, GPU = (f"/job:localhost/replica:0/task:0/device:{kind}:0" for kind in ("CPU", "GPU"))
+MARKUP = '</script><img src=x onerror="document.title=1">[bold]&lt;$a$\\N\'{op}'
+ESCAPES = "\x1b[31m\x9b2J\u202e\nforged"
+
+
+def run(pipeline, module, *devices):
+    return passman.PassManager(pipeline, VirtualCluster(devices or ["CPU:0"])).run(module)
+
+
+def chain(edit, x, scope, length=4, **more):
+    for number in range(length):
+        x = edit.add("Tanh", x, name=f"{scope}/{number}", **more)
+    return x
+
+
+def cut_in_two(shape=(None, 8)):
+    """Two chains that XLA can compile, on either side of an op that it cannot."""
+
+    def make(edit):
+        first = chain(edit, placeholder(edit, shape=shape), "first")
+        return chain(edit, edit.add("Print", first, U=[], name="print"), "second")
+
+    return build(make)
+
+
+def nested_calls():
+    """`main` calls `outer` twice, and that calls `inner`."""
+    inner = sketches.function("inner", lambda edit, a: chain(edit, a, "work"))
+    outer = sketches.function(
+        "outer", lambda edit, a: sketches.call(edit, inner, a, name="down"), library=sketches.library(inner)
+    )
+
+    def make(edit):
+        edit.define(inner)
+        once = sketches.call(edit, outer, placeholder(edit, shape=(64, 64)), name="once")
+        return edit.add("Neg", sketches.call(edit, outer, once, name="twice"), name="y")
+
+    return build(make)
+
+
+def loop(trips=3):
+    params = [("i", ir.DType.INT32), "a"]
+    cond = sketches.function("cond", lambda edit, i, a: edit.add("Less", i, edit.constant(np.int32(trips))), params)
+    body = sketches.function(
+        "body", lambda edit, i, a: [edit.add("AddV2", i, edit.constant(np.int32(1))), chain(edit, a, "work")], params
+    )
+
+    def make(edit):
+        edit.define(cond)
+        edit.define(body)
+        start, x = edit.constant(np.int32(0)), placeholder(edit, shape=(64, 64))
+        node = edit.add("StatelessWhile", start, x, cond="cond", body="body", T=[ir.DType.INT32, F32], name="loop")
+        return edit.add("Neg", node.output(1), name="y")
+
+    return build(make)
+
+
+def awkward():
+    """Markup, quotes and terminal escapes in names of nodes, of a function and of an op, and in an attribute."""
+    function = sketches.function(f"f{MARKUP}{ESCAPES}", lambda edit, a: chain(edit, a, MARKUP), _noinline=True)
+
+    def make(edit):
+        x = placeholder(edit, name=f"x{MARKUP}{ESCAPES}", shape=(None, 8))
+        first = chain(edit, x, f"{ESCAPES}{MARKUP}", device="/device:GPU:0")
+        printed = edit.add("Print", first, U=[], message="<b>\x1b[31m", name=f"print{MARKUP}{ESCAPES}")
+        unknown = edit.insert(ir.Node("unknown", f"Op{MARKUP}{ESCAPES}", (first.output(),)))
+        return [sketches.call(edit, function, printed), unknown]
+
+    return build(make)
+
+
+@attrs.define
+class Opinionated(passman.Cluster):
+    """A step takes a second, or `compiled_seconds` if anything is compiled."""
+
+    compiled_seconds: float
+    is_measured: bool = False
+
+    def run(self, module):
+        is_compiled = any(node.attrs.get("_XlaMustCompile") for body in module.bodies() for node in body)
+        return passman.Cost(self.compiled_seconds if is_compiled else 1.0, is_measured=self.is_measured)
