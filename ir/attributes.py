@@ -73,7 +73,7 @@ class Attrs(Mapping[str, Any]):
                     deciding.append(item)
             elif type(value) in _TYPING or item[0] in _CHOOSING_KERNEL:
                 deciding.append(item)
-        return frozenset(deciding)
+        return _shared_set(tuple(deciding))
 
     @functools.cached_property
     def layout(self) -> Hashable:
@@ -119,6 +119,7 @@ Attribute: TypeAlias = Scalar | tuple[Scalar, ...] | AttrRef | Opaque
 
 _TYPING = frozenset({DType, int, bool, FuncRef, AttrRef})
 _CHOOSING_KERNEL = frozenset({"_kernel", "data_format", "bad_indices_policy"})  # the only strings that can
+_shared_set = functools.lru_cache(maxsize=4096)(frozenset)  # thousands of attribute sets have one typing
 
 
 def _layout(value: Any) -> Hashable:

@@ -82,8 +82,8 @@ class Signature:
 class Graph:
     """Nodes in no particular order, and what the world outside knows of them.
 
-    `exports` lists the nodes that are referred to by name from outside: from a model's signatures, collections or object
-    graph, or by whoever fetches a sink. It maps the name as first read to the node's name now. An exported node
+    `exports` lists the nodes that are referred to by name from outside: from a model's signatures, collections or
+    object graph, or by whoever fetches a sink. It maps the name as first read to the node's name now. An exported node
     keeps its name and its outputs through every edit but an explicit rename.
     """
 
@@ -137,7 +137,7 @@ class Graph:
         return self.with_same_edges(exports={**self.exports, **new}) if new else self
 
     def with_same_edges(self, **changes: Any) -> Graph:
-        """`attrs.evolve`, for a change that keeps every node's name, position and edges. The edge index carries over."""
+        """`attrs.evolve`, for a change that keeps every node's name, position and edges, and so the edge index."""
         graph = attrs.evolve(self, **changes)
         graph.analyses.update({key: self.analyses[key] for key in ("ids", "edges") if key in self.analyses})
         return graph

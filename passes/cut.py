@@ -12,6 +12,7 @@ from passman.ir import Attrs, DType, Graph, Module, Shape, Signature, Value, ind
 from passman.ir.errors import suggest
 from passman.ir.formats import trimming
 from passman.passes import hazards
+from passman.passes.inline import Inline
 from passman.passes.prune import Prune
 
 NOWHERE = Reason("nothing-to-cut", "no tensor was named", "give inputs or outputs, as in cut{outputs=[NAME]}")
@@ -29,7 +30,7 @@ class Cut(Pass):
     """Keep only the part of the model between the given tensors, under one new signature.
 
     Name a tensor as `node`, `node:1`, by its key in a signature, or by the end of its name after a slash. Write
-    "key=tensor" to choose its key in the new signature. A tensor inside a function needs `inline` first.
+    "key=tensor" to choose its key in the new signature. If one is inside a function, calls are inlined.
     """
 
     is_required = True  # it is asked for to change the model, not to make it cheaper
@@ -42,12 +43,16 @@ class Cut(Pass):
         if not self.inputs and not self.outputs:
             context.remark(NOWHERE)
             return module
-        step = steps.step(module)
-        outputs = _tensors(module, self.outputs) or dict(step.outputs)
-        inputs = _inputs(module, _tensors(module, self.inputs), outputs)
         if trimming.has_object_graph(module):
             context.remark(NO_OBJECT_GRAPH)
+        if not all(_candidates(module, text.rpartition("=")[2]) for text in (*self.inputs, *self.outputs)):
+            module = _inlined(module, context)
+        given = _tensors(module, self.inputs)
+        outputs = _tensors(module, self.outputs) or dict(steps.step(module).outputs)
+        module = _without_idle_waits(module, given.values())
+        return self._between(module, _inputs(module, given, outputs), outputs, context)
 
+    def _between(self, module: Module, inputs: dict[str, Value], outputs: dict[str, Value], context: Context) -> Module:
         part = trimming.without_interface(module)
         part, fed = _with_placeholders(part, inputs, module)
         shapes = {key: module.body().type(value).shape for key, value in inputs.items()}
@@ -63,6 +68,12 @@ class Cut(Pass):
         graph = graph.exporting([*signature.roots, *(value.node for value in fed.values())])
         part = part.with_graphs({None: graph})
         return Prune().run(part.with_graphs({None: graph.exporting(_plumbing(part, module, signature))}), context)
+
+
+def _inlined(module: Module, context: Context) -> Module:
+    """The object graph goes first, since `inline` spares the functions that it names."""
+    bare = trimming.without_interface(module)
+    return Inline().run(attrs.evolve(bare, graph=module.graph, presumed_fetches=module.presumed_fetches), context)
 
 
 def _tensors(module: Module, texts: Iterable[str]) -> dict[str, Value]:
@@ -84,22 +95,40 @@ def _tensors(module: Module, texts: Iterable[str]) -> dict[str, Value]:
 
 
 def _find(module: Module, name: str) -> Value:
+    found, node = _candidates(module, name), Value.parse(name).node
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise UsageError(f"cannot cut at {name!r}: it could be {' or '.join(repr(value.node) for value in found[:4])}")
+    for function in module.functions.values():
+        if any(f"/{inner}".endswith(f"/{node}") for inner in function.graph.ids):
+            why = "a branch, a loop or a call that cannot be inlined"
+            raise UsageError(f"cannot cut at {name!r}: it is inside the function {function.name!r}, which is {why}")
+    depth = node.count("/") + 1
+    endings = {"/".join(known.split("/")[-depth:]) for known in module.graph.ids}
+    raise UsageError(f"cannot cut at {name!r}: no such tensor{suggest(node, [*dict(_keyed(module)), *endings])}")
+
+
+def _candidates(module: Module, name: str) -> list[Value]:
+    """What a name may mean in the top graph. Each signature has its own copy of what was inlined: the step's wins."""
     value, graph = Value.parse(name), module.graph
     keyed = dict(reversed(_keyed(module)))
     if value.node in graph or name in keyed:
-        return keyed.get(name, value)
-    endings = [node for node in graph.ids if node.endswith(f"/{value.node}")]
-    if len(endings) == 1:
-        return Value(endings[0], value.port)
-    if endings:
-        raise UsageError(f"cannot cut at {name!r}: it could be {' or '.join(map(repr, endings[:4]))}")
-    for function in module.functions.values():
-        if any(f"/{node}".endswith(f"/{value.node}") for node in function.graph.ids):
-            raise UsageError(
-                f"cannot cut at {name!r}: it is inside the function {function.name!r}. Run `inline` before `cut`; "
-                "a tensor in a branch, a loop or a call that cannot be inlined stays out of reach"
-            )
-    raise UsageError(f"cannot cut at {name!r}: no such tensor{suggest(value.node, [*keyed, *graph.ids])}")
+        return [keyed.get(name, value)]
+    endings = [Value(node, value.port) for node in graph.ids if node.endswith(f"/{value.node}")]
+    in_step = index.ancestors(graph, steps.step(module).roots)
+    return [found for found in endings if in_step[graph.ids[found.node]]] or endings
+
+
+def _without_idle_waits(module: Module, inputs: Iterable[Value]) -> Module:
+    """What comes before an input has run by the time that it is fed. Only its effects are still worth a wait."""
+    edit, graph = module.body().edit(), module.graph
+    before = index.ancestors(graph, (value.node for value in inputs))
+    done = set(hazards.names(graph, before & ~hazards.sequenced(edit.body)))
+    for node in graph:
+        if not done.isdisjoint(node.controls):
+            edit.update(node, controls=(name for name in node.controls if name not in done))
+    return edit.finish()
 
 
 def _keyed(module: Module) -> list[tuple[str, Value]]:
@@ -115,6 +144,7 @@ def _key(module: Module, value: Value, name: str) -> str:
 def _inputs(module: Module, given: dict[str, Value], outputs: Mapping[str, Value]) -> dict[str, Value]:
     """The given inputs if they are just what the outputs need, or with none given, the model's own that they need."""
     graph, cut = module.graph, set(given.values())
+    replaced = {value.node for value in cut if _has_one_output(module, value)}
     read, seen = set(outputs.values()), set[str]()
     stack = [value.node for value in read - cut]
     while stack:  # by value, since one output of a node may be cut and another not
@@ -122,7 +152,7 @@ def _inputs(module: Module, given: dict[str, Value], outputs: Mapping[str, Value
             seen.add(name)
             read.update(graph[name].inputs)
             stack += (value.node for value in graph[name].inputs if value not in cut)
-            stack += (control for control in graph[name].controls if Value(control) not in cut)
+            stack += (control for control in graph[name].controls if control not in replaced)
     needed = [Value(name) for name in sorted(seen) if graph[name].op in _PLACEHOLDERS]
     if not given:
         return {_key(module, value, value.node): value for value in needed}
@@ -142,12 +172,17 @@ def _with_placeholders(part: Module, inputs: Mapping[str, Value], whole: Module)
         if found.dtype in (None, DType.RESOURCE, DType.VARIANT) or (ports and ports.outputs[value.port].is_ref):
             raise UsageError(f"cannot cut at {value}: it is no plain tensor of a known dtype, so nobody can feed it")
         fed[value], values = value, Attrs({"dtype": found.dtype or DType.FLOAT32, "shape": found.shape})
-        if ports is None or len(ports.outputs) > 1:
+        if not _has_one_output(part, value):
             fed[value] = edit.add("Placeholder", name=f"{node.name}_{value.port}", **values).output()
             edit.redirect(value, fed[value])
         elif node.op not in _PLACEHOLDERS:
             edit.update(node, op="Placeholder", inputs=(), controls=(), attrs=values)
     return edit.finish(), fed
+
+
+def _has_one_output(module: Module, value: Value) -> bool:
+    ports = module.body().ports(module.graph[value])
+    return ports is not None and len(ports.outputs) == 1
 
 
 def _usual_shapes(module: Module, inputs: Mapping[str, Value]) -> dict[str, Shape]:

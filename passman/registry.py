@@ -70,7 +70,7 @@ def load_cluster(text: str) -> Cluster:
     """A cluster from a TOML file, a `grpc://` target, or a name with options, as in `local{threads=2}`."""
     from passman.pipelines.syntax import parse  # pipelines are built on this module
 
-    if text.endswith(".toml"):
+    if text.lower().endswith(".toml"):
         name, given = "virtual", {"file": text}
     elif text.startswith("grpc://"):
         name, given = "remote", {"target": text}

@@ -57,7 +57,8 @@ def test_the_page_runs_as_written(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?![a-z]+:)([^)#\s]+)", BLOCK.sub("", page.read_text("utf-8")))
+    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text("utf-8")))
+    links = re.findall(r"\]\((?![a-z]+:)([^)#\s]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 

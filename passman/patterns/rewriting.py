@@ -224,14 +224,15 @@ def rewrite(pattern: Pattern) -> Callable[[Rule], Callable[..., None]]:
 
         @functools.wraps(rule)
         def apply(edit: Editor, context: Context, **given: Any) -> None:
-            given |= {"context": context for p in parameters if p.name == "context"}
+            if any(p.name == "context" for p in parameters):
+                given["context"] = context
             for match in matches(edit, pattern):
                 result = rule(match, **{name: match.captures.get(name) for name in captures}, **given)
                 if result is not None and match.replace(*([result] if isinstance(result, Operand) else result)):
                     context.remark(REWRITTEN, match.root, op=match.root.op)
 
         own = list(inspect.signature(apply, follow_wrapped=False).parameters.values())[:2]
-        vars(apply).update(__signature__=inspect.Signature([*own, *options]), pattern=pattern)
+        vars(apply).update(__signature__=inspect.Signature([*own, *options]))
         return apply
 
     return decorate

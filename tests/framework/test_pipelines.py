@@ -106,7 +106,8 @@ def test_a_named_pipeline_prints_as_text_that_parses_back(name):
     assert pipeline(str(pipeline(name))) == pipeline(name)
 
 
-PIECES = "prune cut repeat none best-of sinks outputs passes margin prune.sinks a.toml a.py 1 1e999 , , = ( ) { } [ ] ' \" \\ :"
+PIECES = "prune cut repeat none best-of sinks outputs passes margin prune.sinks a.toml a.py 1 1e999"
+PIECES += " , , = ( ) { } [ ] ' \" \\ :"
 mutated = st.builds(
     lambda text, at, piece: text[: at % len(text)] + piece + text[at % len(text) + 1 :],
     pipelines.map(str),

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import EXAMPLE
 
-from passman import ir
+from passman import ir, testing
 from passman.cli import main
 from passman.ir import Attrs, DType, ModelError, Node, Shape, Tensor, Value
 
@@ -56,6 +56,11 @@ def test_a_real_model_survives_a_file(tmp_path):
     module = ir.read(EXAMPLE)
     ir.write(module, tmp_path / "model.pmir")
     assert content(ir.read(tmp_path / "model.pmir")) == content(module)
+
+
+@given(testing.modules(), st.booleans())
+def test_a_generated_module_survives(module, types):
+    assert_round_trip(module, types=types)
 
 
 def test_a_public_graph_survives(public_graph):
