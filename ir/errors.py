@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import heapq
-import os
 from collections.abc import Iterable
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 _MOST_COMPARED = 500
@@ -49,6 +50,6 @@ def _few(word: str, names: list[str]) -> list[str]:
     """difflib takes a minute over a million names, so give it those that share most at the two ends."""
 
     def shared(name: str) -> int:
-        return len(os.path.commonprefix([word, name])) + len(os.path.commonprefix([word[::-1], name[::-1]]))
+        return sum(takewhile(bool, map(eq, word, name))) + sum(takewhile(bool, map(eq, word[::-1], name[::-1])))
 
     return names if len(names) <= _MOST_COMPARED else heapq.nlargest(_MOST_COMPARED, names, key=shared)

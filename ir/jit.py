@@ -39,7 +39,7 @@ def _compile(function: F, **options: bool) -> F:
 
 
 def _private_folder() -> str:
-    """A lasting folder among the temporary ones, or nothing. Code is loaded from it, so it must be this user's alone."""
+    """A lasting temporary folder, or nothing. Code is loaded from it, so it must be this user's alone."""
     try:
         folder = Path(tempfile.gettempdir(), f"passman-kernels-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -15,7 +15,7 @@ import tensorflow as tf
 from google.protobuf import descriptor_pb2
 from google.protobuf.descriptor import FileDescriptor
 from tensorflow.core.framework import attr_value_pb2, op_def_pb2
-from tensorflow.core.protobuf import queue_runner_pb2, saved_model_pb2, control_flow_pb2
+from tensorflow.core.protobuf import control_flow_pb2, queue_runner_pb2, saved_model_pb2
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import kernels, op_def_registry
 

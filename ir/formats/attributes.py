@@ -16,9 +16,9 @@ from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
 
 _IN_WIRE_ORDER = """
-    float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 qint16 quint16 uint16
-    complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz
-    float8_e5m2fnuz int4 uint4 int2 uint2 float4_e2m1fn
+    float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 qint16 quint16
+    uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn float8_e4m3fnuz
+    float8_e4m3b11fnuz float8_e5m2fnuz int4 uint4 int2 uint2 float4_e2m1fn
 """
 DTYPES = {code: DType(name) for code, name in enumerate(_IN_WIRE_ORDER.split(), 1)}
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}

@@ -1,4 +1,4 @@
-"""Nodes on the wire. A graph names a value `node:port`, a function `node:argument:position`; the IR has only `Value`."""
+"""Nodes on the wire. A graph names a value `node:port`, a function `node:argument:position`; the IR, a `Value`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passman.ir.device import DeviceName
 from passman.ir.errors import ModelError
 from passman.ir.formats.attributes import decode_entry, encode_entries
 from passman.ir.formats.schema import Message
-from passman.ir.graph import Node, Value
+from passman.ir.graph import NO_DEVICE, Node, Value
 from passman.ir.ops import OpDef
 
 OpLookup: TypeAlias = Callable[[str], OpDef | None]
@@ -47,7 +47,7 @@ class NodeReader:
         self._op = op
         self._entries = Memo(decode_entry)
         self._forms = Memo(self._decode_form)
-        self._devices = Memo(DeviceName.parse)
+        self._devices = Memo(lambda text: DeviceName.parse(text) if text else NO_DEVICE)
 
     def attrs(self, entries: Iterable[bytes]) -> Attrs:
         values: dict[str, Attribute] = {}

@@ -50,7 +50,7 @@ def read(
     with _blaming(Path(path)):
         file = _model_file(Path(path))
     with _blaming(file):
-        if file.name.removesuffix(".gz").endswith(IR_SUFFIX):
+        if file.name.lower().removesuffix(".gz").endswith(IR_SUFFIX):
             return _read_ir(file, custom_ops)
         message, form = _parse(file)
         home = file.parent if form.container is Container.SAVED_MODEL and file.name in SAVED_MODEL_FILES else file
@@ -165,9 +165,9 @@ def _check_size(nbytes: int) -> None:
 
 def _text(data: bytes) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ModelError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
 
 

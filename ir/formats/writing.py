@@ -92,8 +92,7 @@ def _source_folder(module: Module) -> Path | None:
 def _form_for(path: Path, source: Form) -> Form:
     if path.name in SAVED_MODEL_FILES:
         return Form(Container.SAVED_MODEL, is_text=path.suffix == ".pbtxt")
-    name = path.name.removesuffix(".gz")
-    is_gzip = name != path.name
+    name, is_gzip = path.name.lower().removesuffix(".gz"), path.suffix.lower() == ".gz"
     if name.endswith((".meta", ".meta.txt", ".meta.pbtxt")):
         return Form(Container.META_GRAPH, name.endswith("txt"), is_gzip)
     if name.endswith((".pb", ".pbtxt")):

@@ -53,9 +53,8 @@ def _print(price: Cost) -> None:
     if spans := [span for span in price.timeline if not span.is_call]:
         _print_ops(spans)
     if path := [span for span in spans if span.is_critical]:
-        say(
-            f"\nCritical path: {len(path)} nodes, {duration(sum(span.seconds for span in path))}. Its longest, in order:"
-        )
+        length = duration(sum(span.seconds for span in path))
+        say(f"\nCritical path: {len(path)} nodes, {length}. Its longest, in order:")
         longest = sorted(sorted(path, key=lambda span: -span.seconds)[:_SHOWN], key=lambda span: span.start)
         rows = ([duration(s.start), duration(s.seconds), s.op, short_device(s.device), s.node] for s in longest)
         print_table([">start", ">time", "op", "device", "node"], rows)

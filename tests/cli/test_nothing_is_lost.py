@@ -182,7 +182,7 @@ for last in itertools.count():
     if not os.fork():
         steps = itertools.count()
         is_step = lambda event: event == "open" or event.startswith(("os.", "shutil.", "ctypes."))
-        sys.addaudithook(lambda event, _: is_step(event) and next(steps) == last and signal.raise_signal(signal.SIGKILL))
+        sys.addaudithook(lambda event, _: is_step(event) and next(steps) == last and os.kill(os.getpid(), 9))
         ir.write(module, sys.argv[2])
         os._exit(0)
     if os.wait()[1] != signal.SIGKILL:

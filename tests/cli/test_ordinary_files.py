@@ -27,6 +27,7 @@ SPELLINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "bom": lambda text: "\ufeff" + text,
     "both": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "cr": lambda text: f"# first\n{text}".replace("\n", "\r"),
     "comment": lambda text: "\n# modèle\n\n" + text.rstrip(),
 }
 
@@ -111,10 +112,16 @@ def test_of_several_meta_graphs_one_is_changed_and_the_others_are_kept():
     model.meta_graphs[2].meta_info_def.tags[:] = ["serve", "gpu"]
     samples.saved_model(Path("several"), model)
     for option, chosen in [("", 1), ("--tags train", 0), ("--tags 'gpu, serve'", 2)]:
-        succeeds(f"opt several -o out -p cut --fetch custom {option}")
+        succeeds(f"opt several -o out -p cut{{outputs=product}} {option}")
         written = load("SavedModel", Path("out/saved_model.pb")).meta_graphs
         assert [n for n in range(3) if written[n] != model.meta_graphs[n]] == [chosen]
     assert fails("show several --tags tpu", 1).endswith("Choose --tags from: train; serve; gpu,serve")
+
+
+def test_suffixes_in_capitals():
+    Path("CLUSTER.TOML").write_text(CLUSTER, "utf-8")
+    succeeds("opt saved -o OUT.PBTXT -p none --cluster CLUSTER.TOML")
+    assert load("GraphDef", Path("OUT.PBTXT"), is_text=True) == message("GraphDef")
 
 
 def test_spaces_and_accents_in_paths():

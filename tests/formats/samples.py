@@ -102,7 +102,8 @@ def calls(*callees):
     """A graph that calls f0, and functions f0, f1 and so on that each run the op or function given for them."""
     functions = (
         f"""function {{
-          signature {{ name: "f{n}" input_arg {{ name: "a" type: DT_FLOAT }} output_arg {{ name: "y" type: DT_FLOAT }} }}
+          signature {{ name: "f{n}"
+            input_arg {{ name: "a" type: DT_FLOAT }} output_arg {{ name: "y" type: DT_FLOAT }} }}
           node_def {{ name: "call" op: "{callee}" input: "a" {FLOAT * (callee == "Neg")} }}
           ret {{ key: "y" value: "call:y:0" }}
         }}"""
