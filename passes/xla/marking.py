@@ -26,6 +26,7 @@ from passman.remarks import Reason, Remark
 
 RemarkSink: TypeAlias = Callable[[Callable[[], Iterable[Remark]]], None]
 _SMALL_BODY = 100  # nodes
+_UNSEEN = ("_output_shapes", "_user_specified_name", "_class")
 # The ops that hand their functions to TensorFlow's executor, as they are.
 _RUNNERS = ops.FUNCTIONAL | {"BatchFunction", "RemoteCall"}
 
@@ -77,6 +78,9 @@ class _Marker:
         if len(body.graph) > _SMALL_BODY or not self.policy.sees_only_structure:
             return self._cluster(body)
         structure = _structure(body.graph)
+        if len(self.devices) > 1:  # then it matters where its callers run
+            placed = _placement(body, self.devices)
+            structure = structure, tuple(placed.values), placed.ids.tobytes()
         if structure not in self.alike:
             self.alike[structure] = self._cluster(body)
         return self.alike[structure]
@@ -105,7 +109,7 @@ def _structure(graph: Graph) -> Hashable:
     def shape_of(node: Node) -> Hashable:
         inputs, controls = tuple((ids[name], port) for name, port in node.inputs), tuple(map(ids.get, node.controls))
         ties = tuple(map(ids.get, node.colocated_with))
-        return node.op, node.attrs.without("_output_shapes"), node.device, inputs, controls, ties
+        return node.op, node.attrs.without(*_UNSEEN), node.device, inputs, controls, ties
 
     results = frozenset((ids[name], port) for each in graph.signatures.values() for name, port in each.outputs.values())
     return tuple(map(shape_of, graph)), frozenset(map(ids.get, graph.feeds)), results
