@@ -28,8 +28,8 @@ _LOST = "an alternative compiled it, but was undone: {how} {after:.3g} ms a step
 _MEASURE = "measure instead of predicting, with --cluster local"
 PREDICTED_SLOWER = Reason("predicted-slower", f"{_LOST} for what was kept", _MEASURE)
 MEASURED_SLOWER = Reason("measured-slower", f"{_LOST} for what was kept")
-PREDICTED_CLOSE = Reason("gain-too-small", f"{_LOST} for what was kept, is too small a gain to trust", _MEASURE)
-MEASURED_CLOSE = Reason("gain-too-small", f"{_LOST} for what was kept, is within the noise")
+PREDICTED_CLOSE = Reason("gain-too-small", f"{_LOST} for what was kept, which is too small a gain to trust", _MEASURE)
+MEASURED_CLOSE = Reason("gain-too-small", f"{_LOST} for what was kept, which is within the noise")
 VANISHED = Reason("removed-in-alternative", "in each alternative that used XLA, it was removed first, as by {name}")
 FAILED = Reason("alternative-failed", "an alternative compiled it, but {why}")
 
@@ -63,7 +63,7 @@ class Judge:
             return Outcome(self._unseen())
         if events[-1].code != "clustered":
             return Outcome(events[-1])
-        outlining = next((stage for stage in self.trail.stages if stage.record.name == OUTLINING), None)
+        outlining = self.trail.last(OUTLINING)
         if outlining and fate.node.op in ("Const", "Identity"):
             return Outcome(_event(outlining, LEFT_OUT))
         return Outcome(_event(None, UNMARKED, cluster=events[-1].remark.details["cluster"]))
@@ -71,7 +71,8 @@ class Judge:
     def _member(self, fate: Fate, events: list[Event]) -> Outcome:
         function, cluster = fate.place[0], mark_of(fate.node)
         size = cluster_size(self.trail.last_module(fate), function, cluster)
-        borders = tuple(event for event in events[-2:] if event.remark.details.get("border"))
+        said = [(event, event.remark.details) for event in events[-2:]]
+        borders = tuple(event for event, details in said if details.get("border") and details["cluster"] == cluster)
         if fate.end is None:
             return Outcome(
                 borders[-1] if borders else _event(self.trail.marking, MARKED, cluster=cluster, size=size),

@@ -10,8 +10,8 @@ from passman import ir
 from passman.explaining.compiling import Judge, Outcome, anonymous, cluster_size
 from passman.explaining.facts import Diagnosis, Location, Tally, Transfer, XlaCluster
 from passman.explaining.nodes import Explainer
-from passman.explaining.stages import Event, Place, Topic, node_at
-from passman.explaining.timing import LANE_ARROW, Timings, is_transfer
+from passman.explaining.stages import OUTLINING, PLACING, Event, Place, Topic, node_at
+from passman.explaining.timing import LANE_ARROW, Timing, Timings, is_transfer
 from passman.explaining.trails import Fate, Trail
 from passman.ir import calls, index
 from passman.ir.caching import bulk_allocation
@@ -34,18 +34,19 @@ def diagnose(result: Result) -> Diagnosis:
 
 def diagnosis_of(explainer: Explainer) -> Diagnosis:
     kept, tried = explainer.kept, explainer.judges[0].trail
-    survey = _Survey(explainer.judges[0], explainer.timings)
+    survey, timing = _Survey(explainer.judges[0], explainer.timings), explainer.timings.of(kept.end)
+    clusters = tuple(sorted(survey.xla_clusters(), key=lambda each: (-(each.seconds or 0.0), -each.nodes)))
+    again = tuple(event.finding() for event in _events(tried, Topic.XLA) if event.code == "compiles-again")
+    general = (event.finding() for stage in kept.stages for event in stage.events.get((None, None), ()))
     return Diagnosis(
-        decisions=tuple(
-            dict.fromkeys(e.finding() for stage in kept.stages for e in stage.events.get((None, None), ()))
-        ),
+        decisions=tuple(dict.fromkeys(general)),
         undone=tried.verdict and anonymous(tried.verdict, "the best alternative that tried XLA").finding(),
-        xla_clusters=tuple(sorted(survey.xla_clusters(), key=lambda each: (-(each.seconds or 0.0), -each.nodes))),
+        xla_clusters=clusters,
         cuts=_tallies(filter(survey.is_cut, survey.uncompiled), lambda case: (case.op, case.event.code)),
         uncompiled=_tallies(survey.uncompiled, lambda case: case.event.code),
-        recompilations=tuple(e.finding() for e in _events(tried, Topic.XLA) if e.code == "compiles-again"),
-        transfers=tuple(sorted(_transfers(explainer), key=lambda transfer: -transfer.seconds)),
-        unmet_pins=_tallies(_unmet_pins(kept), lambda case: (case.event.code, case.event.remark.details.get("pin"))),
+        recompilations=again if tried.last(OUTLINING) or not clusters else None,
+        transfers=timing and tuple(sorted(_transfers(timing), key=lambda transfer: -transfer.seconds)),
+        unmet_pins=kept.last(PLACING) and _tallies(_unmet_pins(kept), _pin),
     )
 
 
@@ -119,9 +120,13 @@ def _unmet_pins(trail: Trail) -> Iterator[_Case]:
             yield _Case(place, node.op if node else "", event)
 
 
-def _transfers(explainer: Explainer) -> Iterator[Transfer]:
-    timing, seconds = explainer.timings.of(explainer.kept.end), defaultdict[tuple[str, str | None, str], float](float)
-    for span in filter(is_transfer, timing.cost.timeline if timing else ()):
+def _pin(case: _Case) -> Hashable:
+    return case.event.code, case.event.remark.details.get("pin")
+
+
+def _transfers(timing: Timing) -> Iterator[Transfer]:
+    seconds = defaultdict[tuple[str, str | None, str], float](float)
+    for span in filter(is_transfer, timing.cost.timeline):
         seconds[span.node, span.function, span.device] += span.seconds
     for (tensor, function, lane), total in seconds.items():
         source, _, target = lane.partition(LANE_ARROW)

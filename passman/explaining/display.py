@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias, TypeVar
 
 import attrs
 
@@ -16,15 +16,21 @@ _MOST_LISTED = 4
 _CELL = "text-align:left;vertical-align:top;white-space:pre-wrap"
 
 
+_TIMED = ("name", ">nodes", ">compiled", ">uncompiled", "ops")
+_TALLIED = (">nodes", "ops", "for example")
+_ROUTED = ("tensor", "from", "to", ">time")
+
+T = TypeVar("T")
+Headers: TypeAlias = tuple[str, ...]
 Row: TypeAlias = tuple[str | Location, ...]
 
 
 @attrs.frozen
 class Table:
-    """A header that starts with `>` marks a column of numbers. Cells past the last header are sentences on their row."""
+    """A header that starts with `>` marks a column of numbers. Cells past the last header are sentences."""
 
     title: str
-    headers: tuple[str, ...]
+    headers: Headers
     rows: tuple[Row, ...]
     note: str = ""
 
@@ -45,23 +51,24 @@ def sections(node: Explanation) -> list[tuple[str, list[str]]]:
 
 
 def diagnosis_tables(diagnosis: Diagnosis, most: int = MOST_ROWS) -> list[Table]:
-    def table(title: str, headers: tuple[str, ...], rows: Iterable[Row], note: str = "") -> Table:
-        found = tuple(rows)
-        rest = "None." if not found else f"And {len(found) - most:,} more." if len(found) > most else ""
-        return Table(title, headers, found[:most], f"{rest} {note}".strip())
+    def table(
+        title: str, headers: Headers, items: Sequence[T] | None, row: Callable[[T], Row], needs: str = ""
+    ) -> Table:
+        if items is None:
+            return Table(title, headers, (), f"Not known without {needs}.")
+        rest = "None." if not items else f"And {len(items) - most:,} more." if len(items) > most else ""
+        return Table(title, headers, tuple(map(row, items[:most])), rest)
 
-    tallied, tried = (">nodes", "ops", "for example"), " (in the undone alternative)" if diagnosis.undone else ""
-    timed = ("name", ">nodes", ">compiled", ">uncompiled", "ops")
-    again = diagnosis.recompilations
+    tried = " (in the undone alternative)" if diagnosis.undone else ""
+    clusters = table(f"XLA clusters{tried}", _TIMED, diagnosis.xla_clusters, _cluster_row)
+    again = table(f"Calls that compile again{tried}", ("",), diagnosis.recompilations, _message_row, "encapsulate")
     return [
-        table(f"XLA clusters{tried}", timed, map(_cluster_row, diagnosis.xla_clusters), _undone(diagnosis)),
-        table(f"Ops that cut XLA clusters{tried}", tallied, map(_tally_row, diagnosis.cuts)),
-        table(f"Nodes of the step that are not compiled{tried}", tallied, map(_tally_row, diagnosis.uncompiled)),
-        table(
-            f"Calls that compile again{tried}", ("",), ((f.message,) for f in again), _advice(again[0]) if again else ""
-        ),
-        table("Costliest transfers", ("tensor", "from", "to", ">time"), map(_transfer_row, diagnosis.transfers)),
-        table("Pins that this cluster cannot meet", tallied, map(_tally_row, diagnosis.unmet_pins)),
+        _noted(clusters, diagnosis.undone and f"Nothing is compiled, and {diagnosis.undone.message}."),
+        table(f"Ops that cut XLA clusters{tried}", _TALLIED, diagnosis.cuts, _tally_row),
+        table(f"Nodes of the step that are not compiled{tried}", _TALLIED, diagnosis.uncompiled, _tally_row),
+        _noted(again, _advice(diagnosis.recompilations[0]) if diagnosis.recompilations else None),
+        table("Costliest transfers", _ROUTED, diagnosis.transfers, _transfer_row, "a timeline"),
+        table("Pins that this cluster cannot meet", _TALLIED, diagnosis.unmet_pins, _tally_row, "place"),
     ]
 
 
@@ -134,10 +141,12 @@ def _tally_row(tally: Tally) -> Row:
     return f"{tally.nodes:,}", _some(tally.ops, 2), tally.example, *sentences
 
 
-def _undone(diagnosis: Diagnosis) -> str:
-    if diagnosis.undone is None:
-        return ""
-    return f"Nothing is compiled, and {diagnosis.undone.message}."
+def _message_row(finding: Finding) -> Row:
+    return (finding.message,)
+
+
+def _noted(table: Table, note: str | None) -> Table:
+    return attrs.evolve(table, note=f"{table.note} {note}".strip()) if note else table
 
 
 def _whereabouts(node: Explanation) -> str:

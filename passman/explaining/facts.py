@@ -104,9 +104,9 @@ class Diagnosis:
     xla_clusters: tuple[XlaCluster, ...]
     cuts: tuple[Tally, ...]  # by op, the nodes of the step that stay out of XLA beside nodes that could go in
     uncompiled: tuple[Tally, ...]  # by reason, all the nodes of the step that stay out
-    recompilations: tuple[Finding, ...]
-    transfers: tuple[Transfer, ...]
-    unmet_pins: tuple[Tally, ...]
+    recompilations: tuple[Finding, ...] | None  # None if XLA clusters were only marked
+    transfers: tuple[Transfer, ...] | None  # None if the cluster gives no timeline
+    unmet_pins: tuple[Tally, ...] | None  # None if no pass placed the model
 
     def __str__(self) -> str:
         from passman.explaining import display

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from passman.explaining import compiling
 from passman.explaining.compiling import Judge, Outcome
 from passman.explaining.facts import Explanation, Finding, Location
-from passman.explaining.stages import Event, Place, Topic
+from passman.explaining.stages import PLACING, Event, Place, Topic
 from passman.explaining.timing import Timings
 from passman.explaining.trails import Fate, Trail, trails
 from passman.ir import Body, Node, UsageError, Value
@@ -21,7 +21,7 @@ from passman.ir.text.values import spell_value
 from passman.results import Result
 
 _NOT_PLACED = Finding(None, "no-placement", "no pass of this pipeline placed it", "add place to the pipeline")
-_RUNS_WITH_CALL = Finding("place", "body-compiled", "XLA compiles its function as a whole, on the device of its call")
+_RUNS_WITH_CALL = Finding(PLACING, "body-compiled", "XLA compiles its function as a whole, on the device of its call")
 
 
 def explain(result: Result, *patterns: str) -> list[Explanation]:
@@ -110,8 +110,7 @@ class Explainer:
         device = next((str(e.remark.details["device"]) for e in reversed(events) if "device" in e.remark.details), None)
         findings = tuple(dict.fromkeys(finding for event in events for finding in _constraints(event)))
         if not findings:
-            is_placed = any(stage.record.name == "place" for stage in self.kept.stages)
-            findings = (_removal(fate) or (_RUNS_WITH_CALL,)) if is_placed else (_NOT_PLACED,)
+            findings = (_removal(fate) or (_RUNS_WITH_CALL,)) if self.kept.last(PLACING) else (_NOT_PLACED,)
         timing = self.timings.last_seen(fate, self.kept)
         timed = timing.devices.get(fate.place) if timing and not fate.is_removed else None
         if device and timed and timed != device:

@@ -18,7 +18,7 @@ from passman.results import Record
 
 Place: TypeAlias = tuple[str | None, str]  # a body, and the name of a node in it
 
-MARKING, OUTLINING = "mark-for-compilation", "encapsulate"
+PLACING, MARKING, OUTLINING = "place", "mark-for-compilation", "encapsulate"
 
 # How passes name their copies: `f_v1a2b3c4d` for a function, `call_inlined_1/x` and `loop/7/x` for a node.
 _VERSION = re.compile(r"(_v[0-9a-f]{8}|_selected_[0-9]+)+$")
@@ -36,7 +36,7 @@ class Topic(enum.Enum):
 
 
 _TOPICS = {
-    "place": Topic.PLACEMENT,
+    PLACING: Topic.PLACEMENT,
     "pick-device-for-xla": Topic.PLACEMENT,
     "select-implementation": Topic.IMPLEMENTATION,
     "select-by-cost": Topic.IMPLEMENTATION,
@@ -95,11 +95,9 @@ class Stage:
 
     def _sources(self, function: str | None, node: Node) -> list[Place]:
         if function is None or function in self.before.functions:
-            bodies = [function]
-        else:
-            bodies = self._versions.get(_VERSION.sub("", function), [])
-        traced = [place for body in bodies if (place := self._trace(body, node.name, node.op))]
-        return traced if bodies else self._departed.get((node.name, node.op), [])
+            return list(filter(None, [self._trace(function, node.name, node.op)]))
+        traced = (self._trace(version, node.name, node.op) for version in self._versions.get(_stem(function), ()))
+        return list(filter(None, traced)) or self._departed.get((node.name, node.op), [])
 
     def _trace(self, function: str | None, name: str, op: str) -> Place | None:
         """Read a name as a path of calls and loops that ends at a node."""
@@ -125,7 +123,7 @@ class Stage:
     def _versions(self) -> Mapping[str, list[str | None]]:
         found = defaultdict[str, list[str | None]](list)
         for name in self.before.functions:
-            found[re.sub(r"[^A-Za-z0-9_]", "_", _VERSION.sub("", name))].append(name)
+            found[_stem(name)].append(name)
         return found
 
     @functools.cached_property
@@ -158,6 +156,10 @@ def _only_in(module: Module, other: Module) -> Iterator[tuple[str | None, Node]]
     for body in module.bodies():
         if (theirs := graph_of(other, body.name).ids) is not body.graph.ids:
             yield from ((body.name, node) for node in body if node.name not in theirs)
+
+
+def _stem(function: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", _VERSION.sub("", function))
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:

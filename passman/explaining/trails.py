@@ -52,7 +52,10 @@ class Trail:
     @functools.cached_property
     def marking(self) -> Stage | None:
         """The stage that chose the XLA clusters."""
-        return next((stage for stage in reversed(self.stages) if stage.record.name == MARKING), None)
+        return self.last(MARKING)
+
+    def last(self, name: str) -> Stage | None:
+        return next((stage for stage in reversed(self.stages) if stage.record.name == name), None)
 
     def since(self, stage: Stage) -> Trail:
         return Trail(stage.before, self.stages[self.stages.index(stage) :], self.verdict)

@@ -117,6 +117,18 @@ def test_a_node_is_followed_through_unrolling_and_its_copies_add_up():
     assert node.seconds == pytest.approx(node.seconds_before, rel=0.3)
 
 
+def test_a_node_is_followed_into_the_function_that_its_branch_becomes():
+    def make(edit):
+        switch = edit.add("Switch", placeholder(edit), placeholder(edit, "p", (), ir.DType.BOOL), name="switch")
+        sides = [edit.add("Neg", switch.output(0), name="no"), edit.add("Tanh", switch.output(1), name="yes")]
+        return edit.add("Abs", edit.add("Merge", *sides, name="merge"), name="y")
+
+    result = run("raise-control-flow", build(make))
+    [copy] = one(result, "yes").became
+    assert copy.function is not None
+    assert result.module.body(copy.function).graph[copy.node].op == "Tanh"
+
+
 def test_a_function_is_compiled_only_as_long_as_its_caller_is():
     kept = one(run(f"{MARK}{{min_size=1}},encapsulate", models.loop()), "work/1")
     assert (kept.is_compiled, kept.xla[0].reason) == (True, "compiled-body")
@@ -178,6 +190,12 @@ def test_the_diagnosis_has_clusters_cuts_and_recompilations():
     assert diagnose(run(COMPILE, models.cut_in_two(shape=(2, 8)))).recompilations == ()
 
 
+def test_the_diagnosis_tells_what_no_pass_looked_at_from_what_is_not_there():
+    diagnosis = diagnose(passman.PassManager("mark-for-compilation", models.Opinionated(1)).run(models.cut_in_two()))
+    assert (diagnosis.recompilations, diagnosis.transfers, diagnosis.unmet_pins) == (None, None, None)
+    assert "Not known without encapsulate." in str(diagnosis)
+
+
 def test_the_diagnosis_ranks_transfers_and_counts_unmet_pins():
     def make(edit):
         ends = []
@@ -210,6 +228,8 @@ def check_every_node_is_explained(module, pipeline, *devices):
     assert [(node.location, node.xla[0]) for node in nodes if node.xla[0].reason in VAGUE][:3] == []
     unplaced = [node for node in nodes if node.became and not node.device]
     assert [(n.location, n.placement) for n in unplaced if not n.placement[0].reason.startswith("body-")][:3] == []
+    for node in (node for node in nodes if node.became and not node.is_compiled):
+        assert node.became[0].node in result.module.body(node.became[0].function).graph
     assert all(node.placement and str(node) for node in nodes)
     assert str(diagnose(result))
 

@@ -2,7 +2,7 @@
 //
 // A group has a `label`, its `members`, and either the `offset` in their names that its scope ends at or its `parts`.
 
-const MOST_BOXES = 14;
+const MOST_BOXES = 14, MOST_ALONE = 4;
 
 function rootGroup(nodes, label, members, byCluster) {
   const clusters = byCluster ? d3.group(members, (n) => nodes.cluster[n]) : new Map();
@@ -44,16 +44,23 @@ function divide(nodes, members, start) {
   }
 }
 
-/** Too many parts are put into runs of neighbours, in the order in which the graph computes them. */
+/** Of too many parts, the heaviest stand alone. The others go into runs, in the order in which the graph computes them. */
 function bundled(nodes, parts) {
   if (parts.length <= MOST_BOXES) return parts;
-  const ranked = parts.map((part) => [d3.median(part.members, (n) => nodes.rank[n]), part]);
-  const ordered = d3.sort(ranked, ([rank]) => rank).map(([, part]) => part);
-  const length = Math.ceil(parts.length / Math.min(MOST_BOXES - 4, Math.ceil(parts.length / 6)));
-  return d3.range(0, parts.length, length).map((first) => {
-    const run = ordered.slice(first, first + length);
-    if (run.length === 1) return run[0];
-    const label = `${shortened(run[0].label, 16)} – ${shortened(run.at(-1).label, 16)}`;
-    return { label, members: run.flatMap((part) => part.members), parts: run };
-  });
+  const seconds = parts.map((part) => d3.sum(part.members, (n) => nodes.seconds[n]));
+  const weights = d3.sum(seconds) ? seconds : parts.map((part) => part.members.length), least = d3.sum(weights) / 10;
+  const heaviest = d3.sort(d3.range(parts.length), (p) => -weights[p]).slice(0, MOST_ALONE);
+  const alone = new Set(heaviest.filter((p) => weights[p] >= least));
+  const ranks = parts.map((part) => d3.median(part.members, (n) => nodes.rank[n]));
+  // Each part that stands alone also ends a run.
+  const length = Math.max(Math.ceil(parts.length / (MOST_BOXES - 2 * alone.size)), 4), runs = [[]];
+  for (const p of d3.sort(d3.range(parts.length), (p) => ranks[p])) {
+    if (alone.has(p)) runs.push([parts[p]], []);
+    else if (runs.at(-1).push(parts[p]) === length) runs.push([]);
+  }
+  return runs.filter((run) => run.length).map((run) => (run.length === 1 ? run[0] : {
+    label: `${shortened(run[0].label, 16)} – ${shortened(run.at(-1).label, 16)}`,
+    members: run.flatMap((part) => part.members),
+    parts: run,
+  }));
 }
