@@ -10,6 +10,7 @@ from passman.ir import Body, DeviceName, Module, Node, analysis, calls, facts, i
 from passman.passes import hazards
 from passman.passes.implementations import Implementation, Role, implementations, interfaces
 from passman.passes.retargeting import origin
+from passman.placement import place
 
 Devices = tuple[DeviceName, ...]
 
@@ -92,8 +93,6 @@ def _has_kernel(node: Node, types: set[str]) -> bool:
 
 @analysis
 def _placed_types(body: Body, devices: Devices) -> dict[str, str | None]:
-    from passman.placement import place
-
     placement = place(body, devices, lenient=True)
     varies = set(placement.varies)
     chosen = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))

@@ -10,6 +10,7 @@ from passman import BodyPass, Context, ModelError, Reason, option
 from passman.ir import Body, DeviceName, Editor, Node
 from passman.passes.xla import has_resource_input_or_output, xla_clusters
 from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
+from passman.placement import place
 
 PICKED = Reason("device-picked", "{cluster} is compiled for {device}")
 MOVED = Reason("moved-with-xla-cluster", "moves from {old} to {device}, for which {cluster} is compiled")
@@ -52,6 +53,4 @@ def _device(body: Body, node: Node, context: Context) -> DeviceName:
     """A node's own device if that names one, else where it would be placed."""
     if node.device.type is not None and node.device.id is not None:
         return node.device
-    from passman.placement import place  # it imports Numba
-
-    return place(body, tuple(device.name for device in context.cluster.devices), lenient=True).device_of(node.name)
+    return place(body, context.cluster.device_names, lenient=True).device_of(node.name)

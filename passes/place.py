@@ -72,15 +72,17 @@ def _write_all(
     module: ir.Module, bodies: list[str | None], devices: Devices, soft: bool, context: Context
 ) -> ir.Module:
     placements = [place(module.body(name), devices, soft=soft, lenient=True) for name in bodies]
-    live = {None, *with_alternatives(module, calls.live_functions(module))}
-    if conflicts := [conflict for p in placements if p.body.name in live for conflict in p.conflicts]:
-        raise PlacementError(conflicts)
+    if refused := [placement for placement in placements if placement.conflicts]:
+        live = {None, *with_alternatives(module, calls.live_functions(module))}
+        if conflicts := [conflict for p in refused if p.body.name in live for conflict in p.conflicts]:
+            raise PlacementError(conflicts)
+        _report_conflicts(refused, context)  # nothing calls these, so TensorFlow would not mind
     makers, graphs = _resource_makers(module), {}
     for placement in placements:
         name = placement.body.name
-        if placement.conflicts:  # nothing calls it, so TensorFlow would not mind
-            _report_conflicts([placement], context)
-        elif name in makers or placement.varies:
+        if placement.conflicts:
+            continue
+        if name in makers or placement.varies:
             context.inside(name).remark(MAKES_RESOURCE if name in makers else SHARED)
         else:
             graphs[name] = _written(placement)
@@ -146,8 +148,8 @@ def _idle(module: ir.Module, devices: Devices) -> set[str]:
 
 def _compiled(module: ir.Module) -> set[str]:
     roots = [name for name, function in module.functions.items() if function.attrs.get(MUST_COMPILE)]
-    compiled_calls = (node for node in _kinds(module) if node.attrs.get(MUST_COMPILE))
-    return calls.reachable(module, [*roots, *(name for node in compiled_calls for name in calls.callees(module, node))])
+    roots += (name for node in _kinds(module) if node.attrs.get(MUST_COMPILE) for name in calls.callees(module, node))
+    return calls.reachable(module, roots) if roots else set()
 
 
 def _resource_makers(module: ir.Module) -> set[str]:
@@ -160,15 +162,19 @@ def _resource_makers(module: ir.Module) -> set[str]:
             value = node.inputs[value.port]
         return node.op != "_Arg"
 
-    called = {callee.name for node in _kinds(module) if (callee := calls.callee(module, node))}
-    functions = (module.functions[name] for name in called if name in module.functions)
-    return {f.name for f in functions if any(is_made(module.body(f.name), value) for value in f.results)}
+    may_return_one = [
+        function
+        for function in module.functions.values()
+        if any(arg.dtype in (ir.DType.RESOURCE, None) for arg in function.definition.outputs)
+    ]
+    makers = {f.name for f in may_return_one if any(is_made(module.body(f.name), value) for value in f.results)}
+    if not makers:
+        return makers
+    return makers & {callee.name for node in _kinds(module) if (callee := calls.callee(module, node))}
 
 
 def _kinds(module: ir.Module) -> Iterator[ir.Node]:
-    return (
-        (node for body in module.bodies() for node in index.kinds(body.graph).values) if module.functions else iter(())
-    )
+    return (node for body in module.bodies() for node in index.kinds(body.graph).values)
 
 
 class _Words:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from passman.ir import DeviceName, ModelError
 
+__all__ = ["DeviceClash", "can_pick_device_for_xla", "pick_device_for_xla"]
+
 
 class DeviceClash(ModelError):
     """No single device can run an XLA cluster. `devices` holds two that exclude each other, if there were any."""

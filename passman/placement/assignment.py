@@ -10,6 +10,7 @@ import numpy as np
 
 from passman import ir
 from passman.ir import index
+from passman.ir.calls import PARTITIONED_CALLS
 from passman.placement import conflicts
 from passman.placement.chains import Chains
 from passman.placement.groups import Groups, pinned_kinds
@@ -57,11 +58,11 @@ class Solution:
 def unanimous(body: ir.Body, target: Target, site: Site) -> ir.DeviceName | None:
     """The device that every node would choose by itself, if there is one. Then no tie or heuristic can matter."""
     module, kinds = body.module, index.kinds(body.graph).values
-    found = {(traits_of(module, kinds[kind], target), pin) for kind, pin in pinned_kinds(body.graph).values}
-    first = [_first_choice(kind, pin, target, site.default) for kind, pin in found]
-    if any(choice is not first[0] for choice in first) or any(inspected_callee(module, node) for node in kinds):
+    pinned = pinned_kinds(body.graph).values
+    first = {_first_choice(traits_of(module, kinds[kind], target), pin, target, site.default) for kind, pin in pinned}
+    if len(first) > 1 or any(inspected_callee(module, node) for node in kinds if node.op in PARTITIONED_CALLS):
         return None
-    choice = first[0] if first else target.devices[0]
+    choice = first.pop() if first else target.devices[0]
     return choice if all(device is choice for _, device in site.resources) else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 from passman import ir
@@ -27,6 +28,7 @@ class Explainer:
         self._solution, self._site = solution, site
         self._chains, self._groups, self._target = solution.chains, solution.groups, solution.groups.target
         self._searches: dict[object, tuple[dict[int, Fact], dict[int, Link | None]]] = {}
+        self._search_from = functools.cache(lambda settler: solution.chains.search([settler]))
         self._ignored: dict[int, list[Clash]] = {}
         for clash in self._groups.ignored:
             for n in clash.link[:2]:
@@ -93,7 +95,7 @@ class Explainer:
             yield self._chains.step("choice", n, f"goes to {device}" + (", its only candidate" if options else ""))
         elif followed >= 0:
             kind, text = _HEURISTICS[self._groups.traits.values[self._groups.traits.ids[settler]].role]
-            yield from self._chains.back(self._chains.search([settler]), n)[0]
+            yield from self._chains.back(self._search_from(settler), n)[0]
             yield self._chains.step(kind, settler, text.format(self._groups.layout.name(followed)))
             yield self._chains.step("choice", n, f"goes to {device}")
         else:

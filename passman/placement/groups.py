@@ -206,6 +206,6 @@ def pinned_kinds(graph: ir.Graph) -> index.Column[tuple[int, ir.DeviceName]]:
     kinds, pins = index.kinds(graph), index.devices(graph)
     width = len(pins.values)
     if width == 1:
-        return index.Column(list(enumerate([*pins.values] * len(kinds.values))), kinds.ids)
+        return index.Column([(kind, pins.values[0]) for kind in range(len(kinds.values))], kinds.ids)
     pairs, ids = np.unique(kinds.ids.astype(np.int64) * width + pins.ids, return_inverse=True)
     return index.Column([(pair // width, pins.values[pair % width]) for pair in pairs.tolist()], ids.astype(np.int32))

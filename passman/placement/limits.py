@@ -70,9 +70,8 @@ def merge(ours: Limits, theirs: Limits, soft: bool) -> tuple[Limits, bool]:
         return ours, False
     resource, assigned = ours.resource.filled_from(theirs.resource), ours.assigned.filled_from(theirs.assigned)
     types = _merge_types(ours.types, theirs.types)
-    return Limits(types or ours.types, resource.filled_from(assigned.filled_from(requested)), resource, assigned), bool(
-        types
-    )
+    requested = resource.filled_from(assigned.filled_from(requested))
+    return Limits(types or ours.types, requested, resource, assigned), bool(types)
 
 
 @_memoised
@@ -80,9 +79,8 @@ def defer(consumer: Limits, producer: Limits) -> Limits:
     """A consumer's limits once it reads a resource: a request that clashes with the producer's gives way."""
     if consumer.requested.is_compatible(producer.requested) or not _are_firmly_compatible(consumer, producer):
         return consumer
-    return attrs.evolve(
-        consumer, requested=consumer.resource.filled_from(consumer.assigned.filled_from(producer.requested))
-    )
+    requested = consumer.resource.filled_from(consumer.assigned.filled_from(producer.requested))
+    return attrs.evolve(consumer, requested=requested)
 
 
 def narrow(ours: Limits, theirs: Limits, soft: bool) -> Limits | None:

@@ -13,7 +13,7 @@ from passman.ir import index
 from passman.placement.assignment import Site, Solution, solve, unanimous
 from passman.placement.explaining import Explainer
 from passman.placement.limits import Target, target_of
-from passman.placement.sites import MAX_SITES, call_sites
+from passman.placement.sites import MAX_SITES, sites_of
 from passman.placement.steps import Conflict, PlacementError, Step
 
 PLACED = Property("placed", lambda module: all(pin.is_full for pin in index.devices(module.graph).values), "place")
@@ -86,8 +86,7 @@ def place(body: ir.Body, devices: tuple[ir.DeviceName, ...], *, soft: bool = Tru
 
 @ir.analysis
 def _place(body: ir.Body, target: Target) -> Placement:
-    callers_cannot_matter = body.name is None or (len(target.devices) == 1 and unanimous(body, target, Site()))
-    sites = (Site(),) if callers_cannot_matter else call_sites(body.module, target)[body.name]
+    sites = sites_of(body, target)
     choices = [unanimous(body, target, site) for site in sites]
     solutions = [solve(body, target, site) for site, choice in zip(sites, choices, strict=True) if choice is None]
     if choices[0] is not None:

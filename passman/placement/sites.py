@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,29 +10,46 @@ import numpy as np
 from passman import ir
 from passman.ir import calls, index
 from passman.placement.assignment import Site, solve, unanimous
-from passman.placement.limits import Target
+from passman.placement.limits import Limits, Target, candidates
 
 MAX_SITES = 16  # for one function; with more, all that depends on the caller is left open
 
 
+def sites_of(body: ir.Body, target: Target) -> tuple[Site, ...]:
+    """The distinct sites of a body. A function that nothing calls has the site of an eager call."""
+    if body.name is None:
+        return (Site(),)
+    eager = _eager_site(target)
+    is_settled = unanimous(body, target, eager) if len(target.devices) == 1 else _is_on_one_device(body.module, target)
+    return (eager,) if is_settled else _all_sites(body.module, target)[body.name]
+
+
+@functools.lru_cache(maxsize=64)
+def _eager_site(target: Target) -> Site:
+    return Site(candidates(Limits(target.types), target)[0])
+
+
 @ir.analysis
-def call_sites(module: ir.Module, target: Target) -> Mapping[str | None, tuple[Site, ...]]:
-    """The distinct sites of every body. One that nothing calls has a single site, which decides nothing."""
+def _is_on_one_device(module: ir.Module, target: Target) -> bool:
+    """Whether every node goes to the default device. Then all callers are alike, and none need be looked for."""
+    eager = _eager_site(target)
+    return all(unanimous(body, target, eager if body.name else Site()) is eager.default for body in module.bodies())
+
+
+@ir.analysis
+def _all_sites(module: ir.Module, target: Target) -> Mapping[str | None, tuple[Site, ...]]:
     sites: dict[str | None, dict[Site, None]] = {body.name: {} for body in module.bodies()}
+    running = {None, *calls.reachable(module, [None])}
     callers_first = dict.fromkeys([None, *reversed(calls.bottom_up(module)), *module.functions])
-    reached = calls.reachable(module, [None])
-    # The first round follows the top graph alone, so that a caller which never runs cannot blur its callees.
-    for name in sorted(callers_first, key=lambda name: name is not None and name not in reached):
-        is_reached = name is None or name in reached
-        work = [] if sites[name] else [(name, Site())]
+    for root in callers_first:
+        work = [] if sites[root] else [(root, _eager_site(target) if root else Site())]
         while work:
             caller, site = work.pop()
             if site not in sites[caller] and len(sites[caller]) <= MAX_SITES:
                 sites[caller][site] = None
-                found = [
-                    call for call in _calls(module.body(caller), target, site) if is_reached or call[0] not in reached
-                ]
-                work += reversed(found)
+                found = list(_calls(module.body(caller), target, site))
+                # A caller that never runs must not blur a callee that does.
+                work += (call for call in reversed(found) if root is None or call[0] not in running)
     return {name: tuple(found) for name, found in sites.items()}
 
 

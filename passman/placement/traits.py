@@ -50,6 +50,12 @@ class Role(enum.IntEnum):
     IDENTITY = 3
 
 
+_ROLES = {
+    **dict.fromkeys(["Shape", "Size", "Rank"], Role.METADATA),
+    **dict.fromkeys(["Identity", "RefIdentity"], Role.IDENTITY),
+}
+
+
 @attrs.frozen(eq=False)
 class Traits:
     types: Types  # never empty: where there is no kernel, a guess
@@ -143,8 +149,3 @@ def _tie(port: Port, is_dataset: bool, is_exempt: bool) -> Tie:
     if is_exempt:
         return Tie.NONE
     return Tie.REFERENCE if port.is_ref else Tie.RESOURCE if port.dtype is DType.RESOURCE else Tie.NONE
-
-
-_ROLES = dict.fromkeys(["Shape", "Size", "Rank"], Role.METADATA) | dict.fromkeys(
-    ["Identity", "RefIdentity"], Role.IDENTITY
-)

@@ -1,13 +1,18 @@
 """Our placements and refusals, compared with those of TensorFlow's own placer."""
 
+from random import Random
+
+import attrs
 import numpy as np
 import pytest
 from hypothesis import event, given
-from placement.cases import cases, devices
-from support import Counting, run
+from placement.cases import cases, devices, variable
+from sketches import F32, call, function
+from support import Counting, build, run
 
 import passman
 from passman import ir
+from passman.ir import facts
 from passman.placement import PlacementError, place
 
 tf = pytest.importorskip("tensorflow")
@@ -54,6 +59,68 @@ def test_a_strict_placer_accepts_loosened_pins(case):
         assert tensorflows(result.module, cluster, soft=False)
     if tensorflows(module, cluster, soft=False) and not module.functions:
         assert result.module is module
+
+
+FILLERS = {"type": F32, "int": 2, "float": 0.0, "bool": False, "string": "", "shape": ir.Shape(())}
+
+
+def lone_node(op, random):
+    """The op with attributes that suit one of its kernels, fed by placeholders. None if that is not enough."""
+    definition, kernel = facts.op(op), random.choice(facts.kernels(op))
+    values = {}
+    for name, attr in definition.attrs.items():
+        kind = attr.type.removeprefix("list(").removesuffix(")")
+        if choices := kernel.dtypes.get(name) or kernel.literals.get(name) or attr.allowed:
+            value = random.choice(sorted(choices, key=str))
+        elif name in definition.defaults:
+            continue
+        elif kind in FILLERS:
+            value = FILLERS[kind]
+        else:
+            return None
+        values[name] = value if kind == attr.type else (value,)
+    node = ir.Node("n", op, attrs=definition.with_defaults(ir.Attrs(values)))
+    ports = definition.ports(node.attrs).inputs
+    sources = [
+        ir.Node(
+            f"x{n}",
+            "VariableV2" if port.is_ref else "Placeholder",
+            attrs=ir.Attrs({"dtype": port.dtype, "shape": ir.Shape(())}),
+        )
+        for n, port in enumerate(ports)
+    ]
+    return ir.Module(ir.Graph((*sources, attrs.evolve(node, inputs=tuple(source.output() for source in sources)))))
+
+
+def test_every_op_by_itself():
+    random, compared, wrong = Random(0), 0, []
+    for module in filter(None, (lone_node(op, random) for op in facts.op_names() if facts.kernels(op))):
+        if expected := tensorflows(module, WORKSTATION, soft=False):  # the made-up attributes may be invalid
+            compared += 1
+            wrong += [module.graph["n"]] * (ours(module, WORKSTATION, soft=False) != expected)
+    assert wrong == []
+    assert compared > 1000
+
+
+def test_a_function_body_in_a_real_session():
+    def body(e, v):
+        return e.add("Neg", e.add("ReadVariableOp", v, dtype=F32, name="read"), name="neg")
+
+    def make(e):
+        v = variable(e, device="/cpu:1")
+        assign = e.add("AssignVariableOp", v, e.constant([1.0, 2.0], F32))
+        return call(e, function("f", body, [("v", ir.DType.RESOURCE)]), v, device="/cpu:2", controls=[assign])
+
+    module, trace = build(make), v1.RunMetadata()
+    config = v1.ConfigProto(device_count={"CPU": 3})
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    with tf.Graph().as_default(), v1.Session(config=config) as session:
+        tf.import_graph_def(oracle.GraphDef.FromString(ir.to_bytes(module)), name="")
+        session.run("call:0", options=v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE), run_metadata=trace)
+    ran_on = {node.node_name: stats.device for stats in trace.step_stats.dev_stats for node in stats.node_stats}
+    placement = place(module.body("f"), devices("CPU:0", "CPU:1", "CPU:2"))
+    assert [str(placement.device_of(name)) for name in ("read", "neg")] == [ran_on["read"], ran_on["neg"]]
 
 
 def compare_file(path):

@@ -1,8 +1,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sketches import F32, placeholder, variable
+from support import build, run
 
-from passman import ModelError
+from passman import ModelError, PassError
 from passman.passes.xla.devices import DeviceClash, can_pick_device_for_xla, pick_device_for_xla
 
 CPU, CPU1, GPU, GPU1, TPU, XLA_CPU = (
@@ -50,6 +52,42 @@ def test_truth_table(names, unmixed, mixed):
 def test_a_bad_name_is_an_error_in_both_forms(pick, name):
     with pytest.raises(ModelError, match=r"empty|malformed"):
         pick([CPU, CPU1, name])
+
+
+def marked(*pins):
+    def make(e):
+        x = placeholder(e)
+        return [e.add("Neg", x, name=f"n{n}", device=pin, _XlaCluster="c") for n, pin in enumerate(pins)]
+
+    return build(make)
+
+
+def test_the_pass_moves_an_xla_cluster_to_its_device():
+    result = run("pick-device-for-xla", marked(CPU, "", GPU), "CPU:0", "GPU:0")
+    assert [node.device.spelling for node in result.module.graph] == ["", GPU, GPU, GPU]
+    assert [remark.node for remark in result.remarks() if remark.reason.code == "moved-with-xla-cluster"] == ["n0"]
+    assert run("pick-device-for-xla", result.module, "CPU:0", "GPU:0").module is result.module
+
+
+def test_the_pass_names_two_nodes_that_clash():
+    with pytest.raises(PassError, match=r"node 'n0': .* 'n1' is on .*GPU:1, both in c, but .* two GPUs"):
+        run("pick-device-for-xla", marked(GPU, GPU1), "GPU:0", "GPU:1")
+
+
+def test_the_pass_mixes_the_cpu_with_an_unknown_device_only_if_allowed():
+    with pytest.raises(PassError, match="does not mix"):
+        run("pick-device-for-xla", marked(CPU, TPU))
+    mixed = run("pick-device-for-xla{allow_mixing_unknown_and_cpu=true}", marked(CPU, TPU)).module
+    assert mixed.graph["n0"].device.spelling == TPU
+
+
+def test_the_pass_does_not_part_a_reader_from_its_variable():
+    def make(e):
+        read = e.add("ReadVariableOp", variable(e), dtype=F32, name="read", device=CPU, _XlaCluster="c")
+        return e.add("Neg", read, device=GPU, _XlaCluster="c")
+
+    with pytest.raises(PassError, match="node 'read': its variable holds it on"):
+        run("pick-device-for-xla", build(make), "CPU:0", "GPU:0")
 
 
 @st.composite
