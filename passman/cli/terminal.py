@@ -35,7 +35,7 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Non
 
 
 @contextlib.contextmanager
-def progress(total: int | None = None) -> Iterator[Callable[[str, int], None]]:
+def progress(total: int | None = None) -> Iterator[Callable[[str, float], None]]:
     """A status line, with a bar if there is a `total`. Gives a function of the text and of how far to advance."""
     bar = [BarColumn()] if total else []
     columns = (SpinnerColumn(), TimeElapsedColumn(), *bar, TextColumn("{task.description}", markup=False))

@@ -1,6 +1,5 @@
 """Fit this machine's CPU profile from micro-benchmarks of single ops."""
 
-from passman.clusters.calibration.fitting import calibrate, cluster_file
-from passman.clusters.calibration.probing import probes
+from passman.clusters.calibration.calibrating import calibrate, cluster_file
 
-__all__ = ["calibrate", "cluster_file", "probes"]
+__all__ = ["calibrate", "cluster_file"]

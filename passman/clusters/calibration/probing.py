@@ -21,6 +21,7 @@ class Probe:
     operands: tuple[Operand, ...]
     attributes: Mapping[str, Any] = attrs.Factory(dict)
     weights: int | None = None  # the operand of which each copy of the op has its own, as layers do
+    variables: int = 0  # how many of the first operands are handles, of which each copy has its own
     can_compile: bool = True
 
 
@@ -50,6 +51,8 @@ def _elementwise() -> Iterator[tuple[str, Probe]]:
             yield "divide", Probe("RealDiv", (shape, shape))
     for shape in _IMAGES[:3]:
         yield "pow", Probe("Pow", (shape, shape))
+    for shape in [(96,), (96, 96), (192, 384)]:
+        yield "update", Probe("ResourceApplyAdam", (*[shape] * 3, *[()] * 6, shape), variables=3, can_compile=False)
     for size in (16, 256, 4096):
         yield "string", Probe("AsString", (np.arange(size, dtype=np.int32),), can_compile=False)
 
@@ -82,28 +85,30 @@ def _reductions() -> Iterator[tuple[str, Probe]]:
 
 
 def _products() -> Iterator[tuple[str, Probe]]:
-    sizes = {
-        "matmul": [(8, 8, 8), (48, 96, 48), (192, 192, 192), (768, 24, 96), (96, 768, 384), (384, 384, 768)],
-        "matmul_thin": [(2, 8, 72), (8, 96, 384), (24, 192, 192), (1, 768, 768), (12, 1536, 384), (48, 384, 1536)],
-        "matmul_tall": [(72, 8, 2), (384, 96, 8), (192, 192, 24), (768, 768, 1), (384, 1536, 12), (1536, 384, 48)],
-    }
-    for family, cases in sizes.items():
-        for rows, depth, columns in cases:
-            is_tall = family == "matmul_tall"
-            right = (columns, depth) if is_tall else (depth, columns)
-            yield family, Probe("MatMul", ((rows, depth), right), {"transpose_b": is_tall}, weights=0 if is_tall else 1)
-    for count, rows, depth in [(2, 4, 4), (12, 48, 48), (12, 96, 48), (6, 192, 96)]:
-        yield "batch_matmul", Probe("BatchMatMulV2", ((count, rows, depth), (count, depth, rows)))
+    """Weights are square, so that each product can feed the next."""
+    thin = [(2, 72), (8, 192), (24, 192), (1, 768), (12, 768), (48, 384), (48, 768)]
+    for rows, width in [(8, 8), (48, 48), (768, 72), (192, 96), (192, 192), (96, 384), (384, 384)]:
+        yield "matmul", Probe("MatMul", ((rows, width), (width, width)), weights=1)
+    for rows, width in thin:
+        yield "matmul_thin", Probe("MatMul", ((rows, width), (width, width)), weights=1)
+    for rows, width in thin:
+        yield "matmul_tall", Probe("MatMul", ((width, width), (rows, width)), {"transpose_b": True}, weights=0)
+    for count, rows, width in [(4, 12, 12), (12, 48, 48), (12, 96, 48), (6, 192, 96)]:
+        yield "batch_matmul", Probe("BatchMatMulV2", ((count, rows, width), (count, width, width)))
+    for rows, heads, depth in [(12, 2, 24), (96, 6, 24), (192, 6, 48)]:
+        split, weights = (2, rows, heads, depth), (heads, depth, heads * depth)
+        yield "einsum", Probe("Einsum", (split, weights), {"equation": "abcd,cde->abe"}, weights=1)
+        yield "einsum", Probe("Einsum", (split, (2, heads, rows, rows)), {"equation": "aecd,acbe->abcd"})
 
 
 def _convolutions() -> Iterator[tuple[str, Probe]]:
-    for side, depth, width in [(2, 8, 8), (56, 3, 24), (28, 48, 48), (14, 96, 96), (7, 192, 192), (3, 384, 384)]:
-        yield "conv", Probe("Conv2D", ((1, side, side, depth), (3, 3, depth, width)), _SAME, weights=1)
-    for side, depth, width in [(2, 8, 8), (56, 24, 48), (28, 96, 192), (14, 384, 96), (7, 384, 384), (3, 768, 768)]:
-        yield "conv_pointwise", Probe("Conv2D", ((1, side, side, depth), (1, 1, depth, width)), _SAME, weights=1)
-    for side, depth in [(2, 8), (14, 48), (28, 48)]:
+    for side, depth in [(6, 24), (56, 12), (9, 48), (28, 48), (14, 96), (7, 192), (3, 384)]:
+        yield "conv", Probe("Conv2D", ((1, side, side, depth), (3, 3, depth, depth)), _SAME, weights=1)
+    for side, depth in [(6, 48), (56, 24), (14, 96), (3, 192), (28, 144), (14, 384), (7, 384), (3, 768)]:
+        yield "conv_pointwise", Probe("Conv2D", ((1, side, side, depth), (1, 1, depth, depth)), _SAME, weights=1)
+    for side, depth in [(4, 12), (14, 48), (28, 48)]:
         image, weights = (2, side, side, depth), (3, 3, depth, depth)
         yield "conv_gradient", Probe("Conv2DBackpropFilter", (image, _ints(*weights), image), _SAME)
         yield "conv_gradient", Probe("Conv2DBackpropInput", (_ints(*image), weights, image), _SAME)
-    for side, depth, window in [(2, 8, 3), (7, 384, 5), (14, 192, 3), (28, 96, 3)]:
+    for side, depth, window in [(6, 48, 3), (7, 384, 5), (14, 192, 3), (28, 96, 3)]:
         yield "depthwise", Probe("DepthwiseConv2dNative", ((1, side, side, depth), (window, window, depth, 1)), _SAME)

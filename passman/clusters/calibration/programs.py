@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -15,23 +16,54 @@ Build = Callable[[Editor, Sequence[Value]], Node]
 
 def op_of(probe: Probe) -> Op:
     """The probe as the cost model sees it."""
-    body = copies(probe, 1, compiled=False).body()
+    body = _side_by_side(probe, 1, compiled=False).body()
     node = next(node for node in body if node.op == probe.op)
     ports = body.ports(node)
     outputs = [body.type(node.output(port)) for port in range(len(ports.outputs) if ports else 0)]
     return Op(node, tuple(map(body.type, node.inputs)), tuple(outputs))
 
 
-def copies(probe: Probe, count: int, compiled: bool) -> Module:
-    """Compiled copies are separate calls: within one function XLA would merge them or run them side by side."""
+def copies(probe: Probe, count: int, compiled: bool) -> tuple[Module, int]:
+    """A module that runs the probe `count` times, and the number of compiled calls that it makes."""
+    data, op = int(probe.weights == 0), op_of(probe)
+    keeps_shape = op.outputs and op.outputs[0] == op.inputs[data] and probe.op != "Transpose"  # they would cancel out
+    if probe.weights is not None or (keeps_shape and isinstance(probe.operands[data], tuple)):
+        return _end_to_end(probe, count, compiled, data), int(compiled)
+    return _side_by_side(probe, count, compiled), count * compiled
+
+
+def _end_to_end(probe: Probe, count: int, compiled: bool, data: int) -> Module:
+    """Each copy reads the last one's result, as layers do."""
+    shapes = _shapes(probe)
+    is_reshaped = op_of(probe).outputs[0].shape.static != shapes[data]
 
     def build(edit: Editor, values: Sequence[Value]) -> Node:
-        given = iter(values)
-        operands = [next(given) if isinstance(o, tuple) else edit.constant(o).output() for o in probe.operands]
-        return edit.add(probe.op, *operands, **probe.attributes)
+        operands, layers = list(values[: len(shapes)]), iter(values[len(shapes) :])
+        for _ in range(count):
+            if probe.weights is not None:
+                operands[probe.weights] = next(layers)
+            node = _apply(probe, edit, operands)
+            node = edit.add("XlaOptimizationBarrier", node) if compiled else node  # or XLA fuses the copies
+            node = edit.add("Reshape", node, edit.constant(shapes[data])) if is_reshaped else node
+            operands[data] = node.output()
+        return node
 
-    shapes = [operand for operand in probe.operands if isinstance(operand, tuple)]
-    return program(shapes, build, compiled, count, fresh=probe.weights)
+    return program([*shapes, *([] if probe.weights is None else [shapes[probe.weights]] * count)], build, compiled)
+
+
+def _side_by_side(probe: Probe, count: int, compiled: bool) -> Module:
+    """Compiled copies are separate calls: within one function XLA would merge them or run them at once."""
+    return program(_shapes(probe), functools.partial(_apply, probe), compiled, count, probe.variables)
+
+
+def _shapes(probe: Probe) -> list[tuple[int, ...]]:
+    return [operand for operand in probe.operands if isinstance(operand, tuple)]
+
+
+def _apply(probe: Probe, edit: Editor, values: Sequence[Value]) -> Node:
+    given = iter(values)
+    operands = [next(given) if isinstance(o, tuple) else edit.constant(o).output() for o in probe.operands]
+    return edit.add(probe.op, *operands, **probe.attributes)
 
 
 def chain(op: str, count: int) -> Module:
@@ -88,19 +120,18 @@ def loop(trips: int, compiled: bool) -> Module:
 
 
 def program(
-    shapes: Sequence[tuple[int, ...]], build: Build, compiled: bool, count: int = 1, fresh: int | None = None
+    shapes: Sequence[tuple[int, ...]], build: Build, compiled: bool, count: int = 1, handles: int = 0
 ) -> Module:
     """A module that runs `build` on variables of these shapes, `count` times in a row.
 
-    Each run has its own variable at position `fresh`. The step fetches nothing, so no result is copied out.
+    The first `handles` are passed unread, and each run has its own. The step fetches nothing, so no result is copied out.
     """
     edit, waits = Module().body().edit(), list[Node]()
-    values = [_variable(edit, shape) for shape in shapes]
+    values = [edit.add("ReadVariableOp", _variable(edit, shape), dtype="float32").output() for shape in shapes]
     if compiled:
         _define(edit, "work", [DType.FLOAT32] * len(values), lambda e, v: [build(e, v).output()])
     for _ in range(count):
-        if waits and fresh is not None:
-            values[fresh] = _variable(edit, shapes[fresh])
+        values[:handles] = [_variable(edit, shape) for shape in shapes[:handles]]
         if compiled:
             node = edit.add("StatefulPartitionedCall", *values, f="work", Tout=["float32"], _XlaMustCompile=True)
         else:
@@ -121,7 +152,7 @@ def _define(
 
 
 def _variable(edit: Editor, shape: tuple[int, ...]) -> Value:
-    handle = edit.add("VarHandleOp", dtype="float32", shape=shape, shared_name=edit.fresh_name("VarHandleOp"))
-    noise = edit.add("RandomUniform", edit.constant(shape), dtype="float32", seed=1)
+    handle = edit.add("VarHandleOp", dtype="float32", shape=ir.Shape(shape), shared_name=edit.fresh_name("VarHandleOp"))
+    noise = edit.add("RandomUniform", edit.constant(shape, DType.INT32), dtype="float32", seed=1)
     edit.add("AssignVariableOp", handle, noise)
-    return edit.add("ReadVariableOp", handle, dtype="float32").output()
+    return handle.output()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import attrs
+
 from passman.clusters.virtual.hardware import Profile
 from passman.clusters.virtual.work import Op, Work, total_bytes, work_of
 
@@ -31,8 +33,8 @@ class OpEstimator:
         """Inside another compiled op's loop: there is only the arithmetic, and any reading out of order."""
         rate = profile.rate(("fused",) if work.family in _PLAIN_ARITHMETIC else work.families, True)
         reads = work.nbytes / 2 if work.family in _OUT_OF_ORDER else 0
-        seconds, cores = rate.time(_ops(op, work, profile), reads, profile.cores)
-        return OpTime(seconds - rate.fixed_seconds, cores)
+        shared = attrs.evolve(rate, fixed_seconds=0.0, handoff_seconds=0.0)  # the loop that it joins pays those
+        return OpTime(*shared.time(_ops(op, work, profile), reads, profile.cores))
 
 
 _PLAIN_ARITHMETIC = frozenset({"elementwise", "broadcast", "bias", "slice", "copy"})

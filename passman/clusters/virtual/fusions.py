@@ -6,7 +6,8 @@ import numpy as np
 
 from passman.clusters.virtual.work import Fusion
 from passman.ir import Body, calls, index, walks
-from passman.ir.index import Ids, Mask
+from passman.ir.index import Edges, Ids, Mask
+from passman.ir.jit import kernel
 
 _REMOVED = frozenset(
     {"Identity", "IdentityN", "NoOp", "StopGradient", "PreventGradient", "Const", "Placeholder", "_Arg"}
@@ -50,7 +51,24 @@ def fused_by_xla(body: Body, region: Ids, fusion: Ids, is_view: Mask, needed: Ma
     must_write[source[(region[source] != region[target]) | (fusion[target] == Fusion.NONE)]] = True
     for _ in range(3):  # a view has no loop of its own, so its producer writes in its place
         must_write[source[must_write[target] & is_view[target]]] = True
-    readers = np.bincount(source, minlength=len(graph))
-    is_recomputed = (fusion == Fusion.CHEAP) & (readers <= 2)
-    can_fuse = (fusion >= Fusion.LOOP) & ((readers == 1) | is_recomputed)
-    return (region >= 0) & (is_view | (can_fuse & ~must_write))
+    can_fuse = (fusion >= Fusion.LOOP) & ~must_write
+    is_fused = _join_loops(index.order(graph), edges, data, can_fuse | is_view, (fusion == Fusion.CHEAP) | is_view)
+    return (region >= 0) & (is_view | is_fused)
+
+
+@kernel
+def _join_loops(order: Ids, edges: Edges, is_read: Mask, can_fuse: Mask, is_cheap: Mask) -> Mask:
+    """A node joins its readers' loop if they all share one. A cheap node is computed again for a second loop."""
+    loop, is_fused = np.arange(len(order)), np.zeros(len(order), np.bool_)
+    for n in order[::-1]:
+        first = second = -1
+        fits = can_fuse[n]
+        for edge in edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]:
+            reader = loop[edges.target[edge]]
+            if not is_read[edge] or reader in (first, second):
+                continue
+            fits &= first < 0 or (second < 0 and is_cheap[n])
+            first, second = reader, first
+        if fits and first >= 0:
+            loop[n], is_fused[n] = first, True
+    return is_fused

@@ -20,7 +20,7 @@ from passman.ir.errors import suggest
 FORMAT_VERSION = 1
 _PROFILES = Path(__file__).with_name("profiles")
 _DEFAULT_PROFILES = {"CPU": "cpu", "GPU": "a100"}
-_GRAIN_SECONDS = 40e-6  # the least work that is worth handing to another core
+_GRAIN_SECONDS = 12e-6  # the least work that is worth handing to another core
 _POSITIVE = validators.gt(0)
 _NOT_NEGATIVE = validators.and_(validators.ge(0), validators.lt(float("inf")))
 
@@ -34,12 +34,14 @@ class Rate:
     fixed_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)
     # How much each further core adds, as a share of the first.
     scaling: float = attrs.field(default=0.0, validator=[validators.ge(0), validators.le(1)])
+    handoff_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # to wake further cores and await them
 
     def time(self, ops: float, nbytes: float, cores: int) -> tuple[float, int]:
         """The seconds that this work takes, and how many cores it keeps busy."""
         serial = ops / self.ops_per_second + nbytes / self.bytes_per_second
         helpers = min(max(serial / _GRAIN_SECONDS - 1, 0), cores - 1) if self.scaling else 0
-        return self.fixed_seconds + serial / (1 + helpers * self.scaling), 1 + round(helpers * self.scaling**0.5)
+        overhead = self.fixed_seconds + self.handoff_seconds * min(helpers, 1)
+        return overhead + serial / (1 + helpers * self.scaling), 1 + round(helpers * self.scaling**0.5)
 
 
 @attrs.frozen(eq=False, kw_only=True)

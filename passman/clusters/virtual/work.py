@@ -54,6 +54,7 @@ FAMILIES = {
     "matmul_thin": Family("matmul"),
     "matmul_tall": Family("matmul"),
     "batch_matmul": Family("matmul"),
+    "einsum": Family("batch_matmul"),
     "conv": Family("matmul"),
     "conv_pointwise": Family("conv"),
     "conv_gradient": Family("conv"),
@@ -122,6 +123,7 @@ def work_of(op: Op) -> Work:
 
 
 _FEW = 64
+_STRING_BYTES = 24  # a short string lies within its own record
 Rule = Callable[[Op], Work]
 _RULES: dict[str, Rule] = {}
 
@@ -135,13 +137,9 @@ def _rule(ops: str) -> Callable[[Rule], Rule]:
 
 
 def _itemsize(dtype: DType | None) -> int:
-    return (
-        24
-        if dtype is DType.STRING
-        else 0
-        if dtype in (DType.RESOURCE, DType.VARIANT)
-        else (dtype and dtype.itemsize) or 4
-    )
+    if dtype in (DType.RESOURCE, DType.VARIANT):
+        return 0
+    return _STRING_BYTES if dtype is DType.STRING else (dtype and dtype.itemsize) or 4
 
 
 def _pointwise(family: str, weight: float, ops: str) -> None:
@@ -266,7 +264,9 @@ def _matmul(op: Op) -> Work:
     depth, count = op.dims(0, 2)[-2 if is_transposed else -1], math.prod(batch)
     if math.prod(op.dims(1, 2)[:-2]) == 1:
         count, rows = 1, count * rows
-    return _product(count, rows, depth, columns, op.traffic)
+    is_thin, is_tall = rows <= _FEW < columns, columns <= _FEW < rows  # which operand is the large one matters to XLA
+    family = "batch_matmul" if count > 1 else "matmul_thin" if is_thin else "matmul_tall" if is_tall else "matmul"
+    return Work(family, 2 * count * rows * depth * columns, op.traffic)
 
 
 @_rule("Einsum")
@@ -284,13 +284,7 @@ def _einsum(op: Op) -> Work:
     shared = left.keys() & right.keys()
     count, depth = (math.prod(left[x] for x in shared if (x in result) == kept) for kept in (True, False))
     rows, columns = (math.prod(size for x, size in side.items() if x not in shared) for side in (left, right))
-    return _product(count, rows, depth, columns, op.traffic)
-
-
-def _product(count: int, rows: int, depth: int, columns: int, traffic: int) -> Work:
-    is_thin, is_tall = rows <= _FEW < columns, columns <= _FEW < rows  # which operand is the large one matters to XLA
-    family = "batch_matmul" if count > 1 else "matmul_thin" if is_thin else "matmul_tall" if is_tall else "matmul"
-    return Work(family, 2 * count * rows * depth * columns, traffic)
+    return Work("einsum", 2 * count * rows * depth * columns, op.traffic)
 
 
 @_rule("Conv2D Conv3D Conv")
