@@ -70,7 +70,10 @@ def _controls(edit: Editor, node: Node) -> tuple[str, ...] | None:
     for value in node.inputs:
         if hazards.sequenced(edit.body)[graph.ids[value.node]]:
             source = edit.node(edit.resolve(value))
-            if source.op in ("Switch", "RefSwitch", "_SwitchN") or source.name in graph.feeds:
+            has_ports_apart = source.op in ("Switch", "RefSwitch", "_SwitchN") or source.name in hazards.opaque(
+                edit.body
+            )
+            if has_ports_apart or source.name in graph.feeds:
                 return None
             awaited += source.controls if source.op == "Const" and len(source.controls) <= 1 else [source.name]
     return tuple(dict.fromkeys(awaited))

@@ -35,7 +35,7 @@ class ForwardIdentities(BodyPass):
         for node in hazards.in_order(graph, chosen):
             inputs = tuple(map(edit.resolve, node.inputs))
             awaited = dict.fromkeys(name for old in node.controls for name in stand_ins.get(old, (old,)))
-            implied = _implied(graph, node, [value.node for value in inputs])
+            implied = _implied(edit.body, node, [value.node for value in inputs])
             controls = tuple(name for name in awaited if name not in idle and name not in implied)
             if len(controls) < len(awaited):
                 context.remark(UNORDERED, node, count=len(awaited) - len(controls))
@@ -52,9 +52,9 @@ class ForwardIdentities(BodyPass):
             context.remark(FORWARDED, node, op=node.op)
 
 
-def _implied(graph: Graph, node: Node, producers: list[str]) -> set[str]:
+def _implied(body: Body, node: Node, producers: list[str]) -> set[str]:
     """The producers that a node waits for anyway. A Merge waits for just one, and nobody waits for one that is fed."""
-    return set() if node.op in ("Merge", "RefMerge") else set(producers) - graph.feeds
+    return set() if node.op in ("Merge", "RefMerge") else set(producers) - body.graph.feeds - hazards.opaque(body)
 
 
 def _purpose(body: Body, node: Node) -> str | None:
@@ -78,6 +78,8 @@ def _purpose(body: Body, node: Node) -> str | None:
         return "its input may be a reference variable, which it reads"
     if any(s.name in graph.feeds and (s.inputs or s.controls) for s in sources) and _awaiting(graph, node):
         return "to wait for its input would run a node that is fed"
+    if any(source.name in hazards.opaque(body) for source in sources) and _awaiting(graph, node):
+        return "to wait for a call is not to wait for its results"
     if node.op == "IdentityN" and DType.RESOURCE in map(body.dtype, node.inputs):
         return "it keeps a resource's device apart from its readers'"
     if len(sources) > 1 and (hazards.sequenced(body)[graph.ids[node.name]] or _awaiting(graph, node)):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, analysis, index
+from passman.ir import Body, Graph, Node, analysis, calls, index
 from passman.ir.sequencing import CONTROL_FLOW as CONTROL_FLOW
 from passman.ir.sequencing import conditional as conditional
 from passman.ir.sequencing import downstream as downstream
@@ -15,6 +15,8 @@ from passman.ir.sequencing import names as names
 from passman.ir.sequencing import sequenced as sequenced
 
 CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
+# These overwrite their input, although nothing in their signatures says so.
+IN_PLACE_OPS = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
 # Attributes that describe a node without asking anything of whoever runs it.
 NOTES = (
     "_output_shapes",
@@ -38,6 +40,17 @@ def anchors(graph: Graph) -> frozenset[str]:
     tied = index.forms(graph).map(lambda node: "_class" in node.attrs)
     nodes = (graph.nodes[n] for n in np.flatnonzero(tied).tolist())
     return frozenset(name for node in nodes for name in node.colocated_with if name != node.name)
+
+
+@analysis
+def opaque(body: Body) -> frozenset[str]:
+    """The calls, branches and loops that have effects.
+
+    TensorFlow takes them apart before it runs them. To read an output then waits only for what computes it, and to wait
+    for the node only for its function's targets. So neither kind of edge can stand in for the other.
+    """
+    is_functional = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
+    return frozenset(names(body.graph, is_functional & effects(body)))
 
 
 def directives(node: Node, besides: Iterable[str] = ()) -> list[str]:

@@ -13,7 +13,6 @@ from passman.passes import hazards
 MERGED = Reason("merged", "it computes the same as {original}, which took its place")
 
 _NEVER = hazards.CONTROL_FLOW | {"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg"}
-_OVERWRITE_THEIR_INPUT = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
 
 
 @attrs.frozen
@@ -30,7 +29,7 @@ class MergeDuplicates(BodyPass):
 
         chosen = index.kinds(graph).map(lambda node: _is_a_plain_value(body, node))
         chosen &= ~index.mask(graph, graph.roots | graph.feeds)
-        chosen[edges.source[index.is_op(graph, _OVERWRITE_THEIR_INPUT)[edges.target]]] = False
+        chosen[edges.source[index.is_op(graph, hazards.IN_PLACE_OPS)[edges.target]]] = False
         is_reference = index.kinds(graph).map(lambda node: hazards.may_be_reference(body, node))
         chosen[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = False
 
@@ -54,7 +53,7 @@ class MergeDuplicates(BodyPass):
 def _is_a_plain_value(body: Body, node: Node) -> bool:
     """Sharing a list would be correct, but would make TensorFlow copy it where it now updates it in place."""
     ports = body.ports(node)
-    if ports is None or node.op in _NEVER | _OVERWRITE_THEIR_INPUT or calls.has_effects(body.module, node):
+    if ports is None or node.op in _NEVER | hazards.IN_PLACE_OPS or calls.has_effects(body.module, node):
         return False
     return not any(port.dtype in (DType.VARIANT, DType.RESOURCE) for port in ports.outputs)
 

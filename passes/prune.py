@@ -81,4 +81,4 @@ def _release_sinks(module: Module, context: Context) -> Module:
 
 def _initializes(graph: Graph, node: Node) -> bool:
     group = [graph[name] for name in node.controls] if node.op == "NoOp" else [node]
-    return bool(group) and all(member.op in _INITIALIZERS for member in group)
+    return all(member.op in _INITIALIZERS for member in group)

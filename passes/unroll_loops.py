@@ -29,19 +29,19 @@ class UnrollLoops(Pass):
 
     def _unroll(self, body: Body, context: Context) -> Module:
         room = self.max_nodes
-        if any(not unrolling.obstacle(each) for each in loop.loops(body)):
+        while any(not unrolling.obstacle(each) for each in loop.loops(body)):  # a copy may bring inner loops
             body = simplify(body, context).body(body.name)  # so that nothing dead or invariant is copied
-        has_unrolled = False
-        while chosen := next((each for each in loop.loops(body) if _fits(each, room)), None):
-            context.remark(UNROLLED, chosen.node, trips=chosen.trips)
-            room -= unrolling.size(chosen)
-            body, has_unrolled = unrolling.unroll(chosen).body(body.name), True
+            chosen = []
+            for each in loop.loops(body):
+                if not unrolling.obstacle(each) and unrolling.size(each) <= room:
+                    context.remark(UNROLLED, each.node, trips=each.trips)
+                    room -= unrolling.size(each)
+                    chosen.append(each)
+            if not chosen:
+                break
+            body = lists.dissolve(unrolling.unroll(body, chosen).body(body.name)).body(body.name)
         _explain(body, room, context)
-        return lists.dissolve(body) if has_unrolled else body.module
-
-
-def _fits(candidate: loop.Loop, room: int) -> bool:
-    return not unrolling.obstacle(candidate) and unrolling.size(candidate) <= room
+        return body.module
 
 
 def _explain(body: Body, room: int, context: Context) -> None:

@@ -50,7 +50,8 @@ def release_sinks(body: Body, context: Context) -> Module:
 def release_waits(body: Body, context: Context) -> Module:
     """`tf.gradients` makes each gradient wait for all that a loop returns, which would keep every list alive."""
     graph, edit = body.graph, body.edit()
-    readers = (user for loop in loops(body) for user in index.users(graph, loop.node.name) if user.op == "Identity")
+    quiet = (loop.node.name for loop in loops(body) if not loop.writes)
+    readers = (user for name in quiet for user in index.users(graph, name) if user.op == "Identity")
     lists = {node.name for node in readers if node.attrs["T"] is DType.VARIANT and not node.controls} - graph.feeds
     for user in {user.name: user for name in lists for user in index.users(graph, name)}.values():
         if not hazards.conditional(graph)[graph.ids[user.name]]:

@@ -73,8 +73,8 @@ class Cond:
             output_shapes=[body.type(merge.output()).shape for merge in self.results],
             _lower_using_switch_merge=True,
         )
-        for port, merge in enumerate(self.results):
-            regions.become_identity(edit, merge, node.output(port))
+        for port, merge in enumerate(self.results):  # an If runs its targets only if something waits for it
+            regions.become_identity(edit, merge, node.output(port), [node] if node.op == "If" else [])
         for name in members.keys() - self._still_needed(members).keys():
             edit.remove(name, after=node)
         return node

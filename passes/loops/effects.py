@@ -30,6 +30,28 @@ def after_writes(body: Body) -> index.Mask:
     return hazards.downstream(body.graph, writes(body))
 
 
+def writes_around_calls(body: Body) -> bool:
+    """Whether it would take a look inside other functions to tell which edges order a body's effects."""
+    return bool(calls.call_graph(body.module)[body.name] and writes(body).any())
+
+
+@analysis
+def after_loose_writes(body: Body) -> index.Mask:
+    """What follows a call or a branch with a write that only its results wait for. No control edge can wait for that."""
+    module = body.module
+
+    def is_loose(node: Node) -> bool:
+        inner = map(module.body, calls.reachable(module, calls.callees(module, node)))
+        return node.op not in calls.WHILES and any(map(_has_loose_write, inner))
+
+    return hazards.downstream(body.graph, index.kinds(body.graph).map(is_loose))
+
+
+def _has_loose_write(body: Body) -> bool:
+    assert body.function
+    return bool((writes(body) & ~index.ancestors(body.graph, body.function.targets)).any())
+
+
 def immovable(module: Module, node: Node) -> str | None:
     """An op, in the node or in its callees, that may act otherwise if it is copied or moved to another graph."""
     return next((part.op for part in _effects_within(module, node) if not _is_movable(part)), None)

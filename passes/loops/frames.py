@@ -63,6 +63,9 @@ class Frame:
             is_written = effects.writes(self.body)[graph.ids[name]]
             if is_written and (name not in self._needed or running not in known.of_node(name)):
                 raise Declined(f"the effect of {name} is not part of an iteration")
+        in_both = self._computing([self._test]).keys() & self._computing([v.back_edge for v in self._variables]).keys()
+        if reads := sorted(name for name in in_both if hazards.effects(self.body)[graph.ids[name]]):
+            raise Declined(f"its condition and its body share {reads[0]}, which would come to run twice")
         regions.check_fusable(self.body, [node.name for node in self.results])
 
     def rewrite(self, edit: Editor) -> Node:

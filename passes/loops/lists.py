@@ -13,7 +13,7 @@ import numpy as np
 from passman.ir import Body, DType, Module, Node, Shape, Value, index
 from passman.ir.inference import Fact, infer
 from passman.passes import hazards
-from passman.passes.loops import ordering
+from passman.passes.loops import effects, ordering
 
 MAX_ITEMS = 2048  # every version of a list is kept, so the work is quadratic in its length
 
@@ -40,9 +40,9 @@ class _List(NamedTuple):
 
 def dissolve(body: Body) -> Module:
     """An index that comes out of one list may say where to look in another, so this goes on until nothing changes."""
-    while (module := _Follower(body).run()) is not body.module:
-        body = module.body(body.name)
-    return module
+    while (after := _Follower(body).run().body(body.name)).graph != body.graph:  # it may add nodes only to sweep them
+        body = after
+    return body.module
 
 
 class _Follower:
@@ -69,7 +69,7 @@ class _Follower:
 
     def run(self) -> Module:
         chosen = index.is_op(self.graph, {*self.makers, *self.users}) & ~hazards.conditional(self.graph)
-        for node in hazards.in_order(self.graph, chosen):
+        for node in hazards.in_order(self.graph, chosen & ~effects.after_loose_writes(self.body)):
             if node.name in self.graph.feeds or any(self.is_reference(value) for value in node.inputs):
                 continue
             if node.op in self.makers:

@@ -83,6 +83,8 @@ def obstacle(body: Body, node: Node) -> str | None:
         return "a feed may cut off the loop, or an effect"
     if hazards.conditional(graph)[graph.ids[node.name]]:
         return "it follows Switch/Merge control flow"
+    if effects.after_loose_writes(body)[graph.ids[node.name]]:
+        return "it follows a call or a branch whose effects only its results wait for"
     if any(hazards.may_be_reference(body, graph[value]) for value in node.inputs):
         return "an input may be a reference variable"
     if any(infer(body).callee(node, name) is None for name in node.attrs.callees) or len(node.attrs.callees) != 2:
@@ -91,7 +93,11 @@ def obstacle(body: Body, node: Node) -> str | None:
         ops = {part.op for part in index.kinds(inner.graph).values}
         if hazards.is_generic(inner) or inner.graph.exports or inner.name in module.custom_gradients:
             return f"{inner.name} is generic, or takes part in a custom gradient"
-        if odd := sorted(op for op in ops if op in hazards.CONTROL_FLOW or module.op(op) is None):
+        if effects.writes_around_calls(inner):
+            return f"{inner.name} has both effects and calls"
+        if odd := sorted(
+            op for op in ops if op in hazards.CONTROL_FLOW | hazards.IN_PLACE_OPS or module.op(op) is None
+        ):
             return f"{inner.name} holds {odd[0]}"
     return None
 

@@ -88,7 +88,8 @@ def outline(
     returned = [(moved(value), dtype_of(body, value)) for value in results]
     name = re.sub(r"^[^A-Za-z]*", "", name)
     function = Function.build(name, [*args, *map(copy, ordered)], returned, targets=targets, is_stateful=bool(targets))
-    graph = functions.tidied(body.module.with_functions([function]).body(function.name)).graph
+    inner = body.module.with_functions([function]).body(function.name)
+    graph = inner.graph if effects.writes_around_calls(inner) else functions.tidied(inner).graph
     return functions.define(edit, Function(function.definition, graph))
 
 
@@ -98,6 +99,6 @@ def dtype_of(body: Body, value: Value) -> DType:
     return dtype
 
 
-def become_identity(edit: Editor, node: Node, value: Value) -> None:
+def become_identity(edit: Editor, node: Node, value: Value, controls: Sequence[Node] = ()) -> None:
     """A Merge or an Exit keeps its name, and now hands on a result of the If or the While."""
-    edit.update(node, op="Identity", inputs=[value], attrs={"T": node.attrs["T"]})
+    edit.update(node, op="Identity", inputs=[value], controls=controls, attrs={"T": node.attrs["T"]})

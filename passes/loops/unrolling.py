@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passman.ir import Editor, Module, Node, Value, index
+from passman.ir import Body, Editor, Module, Node, Value, index
 from passman.passes import hazards
 from passman.passes.loops import effects, ordering
 from passman.passes.loops.functions import retied
@@ -27,8 +27,15 @@ def size(loop: Loop) -> int:
     return (loop.trips or 0) * max(sum(1 for node in loop.body.graph if node.inputs), 1)
 
 
-def unroll(loop: Loop) -> Module:
-    edit, node = loop.outer.edit(), loop.node
+def unroll(body: Body, loops: list[Loop]) -> Module:
+    edit = body.edit()
+    for loop in loops:
+        _unroll(edit, loop)
+    return ordering.finish(edit)
+
+
+def _unroll(edit: Editor, loop: Loop) -> None:
+    node = loop.node
     ordered = set(hazards.names(loop.body.graph, hazards.effects(loop.body)))
     # Without effects nothing needs to wait, so that the iterations of one loop can overlap those of the next.
     last = (_start(edit, node),) if ordered else ()
@@ -37,7 +44,7 @@ def unroll(loop: Loop) -> Module:
     for trip in range(loop.trips or 0):
         arguments = dict(zip(loop.params, values, strict=True))
         for part in nodes:
-            if part.op != "Const" or not trip:
+            if part.op != "Const" or part.controls or not trip:
                 name = edit.fresh_name(f"{node.name}/{trip}/{part.name}")
                 inputs = tuple(arguments.get(v) or Value(names[v.node], v.port) for v in part.inputs)
                 controls = (*map(names.__getitem__, part.controls), *(last if part.name in ordered else ()))
@@ -48,7 +55,6 @@ def unroll(loop: Loop) -> Module:
             done = sorted(names[name] for name in ordered)
             last = (edit.add("NoOp", name=f"{node.name}/{trip}/done", controls=done, device=node.device).name,)
     _replace(edit, node, values, last)
-    return ordering.finish(edit)
 
 
 def _start(edit: Editor, node: Node) -> str:

@@ -25,7 +25,7 @@ def bypass_results(body: Body, context: Context) -> Module:
     for loop in loops(body):
         for port, param in enumerate(loop.params):
             result = loop.node.output(port)
-            if result not in read or loop.node.name in body.graph.exported:
+            if result not in read or loop.node.name in body.graph.exported or loop.writes:
                 continue
             if not _fold(edit, infer(body), result) and param in loop.invariants:
                 edit.redirect(result, loop.invariants[param])

@@ -112,6 +112,7 @@ def _cast(attrs: Attrs, x: Array) -> Array:
 
 @implements("LeakyRelu")
 def _leaky_relu(attrs: Attrs, x: Array) -> Array:
+    require(x.dtype.kind == "f")
     return np.where(x > 0, x, x * attrs["alpha"])
 
 

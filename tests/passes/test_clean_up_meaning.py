@@ -17,9 +17,11 @@ CLEAN_UP = (
     "select-implementation,inline,forward-identities,fold-constants,merge-duplicates,fold-padding,fold-batch-norm,prune"
 )
 
+LOOPS = "select-implementation,inline,raise-control-flow,simplify-loops,unroll-loops,batch-matmuls"
 
-def cleaned(module):
-    return run(CLEAN_UP, module, "CPU:0").module
+
+def cleaned(module, passes=CLEAN_UP):
+    return run(passes, module, "CPU:0").module
 
 
 @pytest.fixture
@@ -50,10 +52,10 @@ def test_effects_in_branches_and_loops(switch_and_merge):
 
         x, p = v1.placeholder(tf.float32, [], "x"), v1.placeholder(tf.bool, [], "p")
         y = v1.cond(p, lambda: bump(x, tf.constant(1.0)), lambda: tf.identity(-tf.constant(4.0)))
-        _, z = v1.while_loop(
+        count, z = v1.while_loop(
             lambda i, z: i < x, lambda i, z: (i + bump(i, y), z + tf.cast(tf.size(i), tf.float32)), [0.0, y], None, 1
         )
-        with tf.control_dependencies([_]):
+        with tf.control_dependencies([count, z]):
             tf.stack([counter.read_value(), z], name="out")
 
     module = cleaned(ir.with_step(ir.from_bytes(graph.as_graph_def().SerializeToString()), fetches=["out"]))
@@ -87,7 +89,7 @@ def test_a_saved_model_keeps_its_custom_gradient(tmp_path):
 
 def test_public_graphs_still_import(public_graph):
     module = passman.read(public_graph)
-    result = run(f"{CLEAN_UP}{{sinks=true}}", module, "CPU:0").module
+    result = cleaned(module, f"{LOOPS},{CLEAN_UP}{{sinks=true}}")
 
     def imports(module):
         graph = v1.GraphDef.FromString(ir.to_bytes(module, ir.Container.GRAPH_DEF))
@@ -107,6 +109,8 @@ def test_public_graphs_still_import(public_graph):
         "cifar_saved_model",
         "half_plus_two_tf2_cpu",
         "keras_lstm",
+        "nested_loop.pbtxt",
+        "lstm_layer_inference.pbtxt",
         "multiple_signatures",
         "lstm_frozen.pb",
         "hey_snips_3.pb",
@@ -116,7 +120,8 @@ def test_public_models_give_the_same_answers(public_graphs, name):
     from tensorflow_runs import run_step
 
     module = passman.read(public_graphs / name)
-    for ours, theirs in zip(run_step(cleaned(module)).values(), run_step(module).values(), strict=True):
+    result = cleaned(module, f"{LOOPS},{CLEAN_UP}")
+    for ours, theirs in zip(run_step(result).values(), run_step(module).values(), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
 
 
@@ -126,7 +131,7 @@ def test_zoo_models_give_the_same_answers(zoo_model, tmp_path):
     if zoo_model.name.startswith(("deep_", "densenet201")):
         pytest.skip("it is there to time passes, not to be run")
     interface = json.loads(zoo_model.with_suffix(".json").read_text())
-    module = cleaned(ir.with_step(passman.read(zoo_model), fetches=interface["fetches"]))
+    module = cleaned(ir.with_step(passman.read(zoo_model), fetches=interface["fetches"]), f"{LOOPS},{CLEAN_UP}")
     passman.write(module, tmp_path / zoo_model.name)
     answers = (referee.Runner(path, interface).answer for path in (tmp_path / zoo_model.name, zoo_model))
     assert referee.relative_error(*answers) < 1e-4

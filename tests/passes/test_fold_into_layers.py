@@ -113,11 +113,9 @@ def test_padding_folds_into_forms_that_kernels_and_xla_run(op, height, width, st
     assert (folded.graph["layer"].inputs[0].node, folded.graph["layer"].attrs["padding"]) == ("x", padding)
     assert_same_answers(module, folded)
 
-    tf = pytest.importorskip("tensorflow")
-    graph = tf.compat.v1.GraphDef.FromString(ir.to_bytes(folded))
-    compiled = tf.function(lambda x: tf.import_graph_def(graph, {"x": x}, ["Relu:0"])[0], jit_compile=True)
-    x = np.random.default_rng(0).normal(size=[2, 8, 8, 3]).astype(np.float32)
-    np.testing.assert_allclose(compiled(x), *run_step(module, {"x:0": x}).values(), rtol=1e-4, atol=1e-5)
+    compiled = run("mark-for-compilation{min_size=1},encapsulate", folded).module
+    assert "layer" not in compiled.graph
+    assert_same_answers(module, compiled)
 
 
 @pytest.mark.parametrize(

@@ -149,4 +149,4 @@ def test_tensors_that_a_gradient_captures_stay_in_their_function_except_in_the_t
     module = attrs.evolve(calling(outer).with_functions([inner]), exported_functions=frozenset({"outer", "inner"}))
     result = run("inline", module).module
     assert result.functions["outer"] is outer
-    assert listing(result)["Abs"] == "Abs(call/call/Neg)"
+    assert listing(run("forward-identities", result).module)["Abs"] == "Abs(call/call/Neg)"
