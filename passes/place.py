@@ -9,7 +9,7 @@ from typing import Literal
 
 import attrs
 
-from passman import Context, Pass, Reason, Remark, ir, option
+from passman import Context, Pass, Property, Reason, Remark, ir, option
 from passman.ir import calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
@@ -39,9 +39,12 @@ class Place(Pass):
     log: bool = option(False, "print each node's device on standard error")
     write: Literal["all", "unmet"] = option("all", "write every device, or only loosen the pins that cannot be met")
 
-    provides = (PLACED,)
     is_required = True
     is_idempotent = True
+
+    @property
+    def provides(self) -> tuple[Property, ...]:  # type: ignore[override]
+        return (PLACED,) if self.write == "all" else ()
 
     @bulk_allocation()
     def run(self, module: ir.Module, context: Context) -> ir.Module:

@@ -1,5 +1,6 @@
 """The `place` pass: what it writes, and what it leaves alone."""
 
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from support import build, run
 
 import passman
 from passman import ir
+from passman.placement import PLACED
 
 WORKSTATION = "CPU:0", "GPU:0", "GPU:1"
 UNMET = "place{write=unmet}"
@@ -108,6 +110,19 @@ def test_a_callee_that_cannot_follow_its_callers_variable_is_reported():
 
     module = build(lambda e: call(e, function("f", update, [("v", R)]), variable(e, device="/gpu:0")))
     assert ("f", "ResourceApplyProximalGradientDescent", "unplaceable") in reasons(run(UNMET, module, *WORKSTATION))
+
+
+def test_loosening_pins_does_not_count_as_placing():
+    @attrs.frozen
+    class Needy(passman.Pass):
+        requires = (PLACED,)
+
+        def run(self, module, context):
+            return module
+
+    assert PLACED.holds(run(["place", Needy()], build(placeholder)).module)
+    with pytest.raises(passman.UsageError, match="placed"):
+        run([UNMET, Needy()], build(placeholder))
 
 
 def test_what_no_pin_can_mend_is_a_remark():
