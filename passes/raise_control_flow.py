@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import TypeAlias
 
 import attrs
-import numpy as np
 
 from passman import Context, Pass, Reason
-from passman.ir import Body, Module, index
+from passman.ir import Body, Module, Node, index
 from passman.passes import hazards
-from passman.passes.loops import ordering
+from passman.passes.loops import ordering, regions
 from passman.passes.loops.conds import Cond, conds
 from passman.passes.loops.frames import Frame, frames
 from passman.passes.loops.regions import Declined
@@ -18,6 +18,8 @@ from passman.passes.loops.visiting import top_down
 
 RAISED = Reason("raised", "this {op} took the place of Switch/Merge control flow")
 DECLINED = Reason("not-raised", "the {what} stays: {why}")
+
+_Region: TypeAlias = Cond | Frame
 
 
 @attrs.frozen
@@ -32,45 +34,43 @@ class RaiseControlFlow(Pass):
 
 def _raise_all(body: Body, context: Context) -> Module:
     while index.is_op(body.graph, hazards.CONTROL_FLOW).any():
-        ready, declined = list[Cond | Frame](), list[tuple[Cond | Frame, Declined]]()
-        for region in (*conds(body), *frames(body)):
-            try:
-                region.check()
-                ready.append(region)
-            except Declined as why:
-                declined.append((region, why))
+        declined = list[tuple[_Region, Declined]]()
+        ready = _ready(conds(body), declined) or _ready(frames(body), declined)
         if not ready:
-            for region, reason in declined:
+            for region, why in declined:
                 what, node = ("cond", region.results[0]) if isinstance(region, Cond) else ("loop", region.enters[0])
-                context.remark(DECLINED, node, what=what, why=str(reason))
+                context.remark(DECLINED, node, what=what, why=str(why))
             break
-        body = _raise(body, list(_independent(body, ready)), context).body(body.name)
+        # A region ties its results together. That is safe for each of these alone, and nearly always for all at once.
+        after, nodes = _raise(body, ready)
+        while len(ready) > 1 and not regions.are_fusable_together(body, after, [each.results for each in ready]):
+            ready = ready[: len(ready) // 2]
+            after, nodes = _raise(body, ready)
+        for node in nodes:
+            context.remark(RAISED, node, op=node.op)
+        body = after
     return body.module
 
 
-def _independent(body: Body, ready: list[Cond | Frame]) -> Iterator[Cond | Frame]:
-    """Regions that can be raised at once. One with several results ties them, which its neighbours must see."""
-    candidates: list[Cond | Frame] = [region for region in ready if isinstance(region, Cond)]
-    related = np.zeros(len(body.graph), np.bool_)
-    for region in candidates or ready:
-        names = [node.name for node in region.results]
-        if isinstance(region, Cond) and len(names) == 1:
-            yield region
-        elif not any(related[body.graph.ids[name]] for name in names):
-            related |= index.ancestors(body.graph, names) | index.descendants(body.graph, names)
-            yield region
+def _ready(found: Iterable[_Region], declined: list[tuple[_Region, Declined]]) -> list[_Region]:
+    ready = []
+    for region in found:
+        try:
+            region.check()
+            ready.append(region)
+        except Declined as why:
+            declined.append((region, why))
+    return ready
 
 
-def _raise(body: Body, regions: list[Cond | Frame], context: Context) -> Module:
-    gone = {name for region in regions if isinstance(region, Frame) for name in region.leftovers}
+def _raise(body: Body, ready: list[_Region]) -> tuple[Body, list[Node]]:
+    gone = {name for region in ready if isinstance(region, Frame) for name in region.leftovers}
     edit = body.edit()
-    for region in regions:
-        node = region.rewrite(edit)
-        context.remark(RAISED, node, op=node.op)
+    nodes = [region.rewrite(edit) for region in ready]
     module = edit.finish()
     graph = module.body(body.name).graph
     exports = {key: name for key, name in graph.exports.items() if name not in gone}
     edit = module.with_graphs({body.name: graph.with_same_edges(exports=exports)}).body(body.name).edit()
     for name in gone:
         edit.remove(name)
-    return ordering.sweep(edit.finish().body(body.name))
+    return ordering.sweep(edit.finish().body(body.name)).body(body.name), nodes

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 import attrs
 
@@ -14,7 +16,7 @@ from passman.passes.loops.guards import Side, guards
 from passman.passes.loops.regions import Declined
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Cond:
     """Merges that join the two sides of one predicate, and that share work."""
 
@@ -23,10 +25,10 @@ class Cond:
     results: list[Node]
 
     def check(self) -> None:
-        graph, members = self.body.graph, self._members()
+        graph, members = self.body.graph, self._members
         if inner := [node for node in members.values() if node.op in hazards.CONTROL_FLOW]:
             raise Declined(f"it holds {inner[0].name}, which is not raised")
-        switches = self._switches()
+        switches = self._switches
         regions.check_movable(self.body, [*members.values(), *switches, *self.results])
         named = {value for signature in graph.signatures.values() for value in signature.outputs.values()}
         for merge in self.results:
@@ -44,7 +46,7 @@ class Cond:
             regions.check_fusable(self.body, [merge.name for merge in self.results])
 
     def rewrite(self, edit: Editor) -> Node:
-        body, members, switches = self.body, self._members(), self._switches()
+        body, members, switches = self.body, self._members, self._switches
         passed = {switch.output(port): switch.inputs[0] for switch in switches for port in (0, 1)}
         read = (value for node in (*members.values(), *self.results) for value in node.inputs)
         outside = {value: passed.get(value, value) for value in read if value.node not in members}
@@ -88,12 +90,14 @@ class Cond:
         roots = (value.node for value in self._returned(port))
         return regions.upstream(self.body.graph, roots, lambda name: side in known.of_node(name))
 
+    @functools.cached_property
     def _members(self) -> dict[str, Node]:
         return self._branch(0) | self._branch(1)
 
+    @functools.cached_property
     def _switches(self) -> list[Node]:
         """The Switches through which values come in."""
-        graph, known, members = self.body.graph, guards(self.body), self._members()
+        graph, known, members = self.body.graph, guards(self.body), self._members
         sides = {Side(self.predicate, 0), Side(self.predicate, 1)}
         read = (value for node in (*members.values(), *self.results) for value in node.inputs)
         names = (value.node for value in read if value.node not in members and sides & known.of_value(value))
@@ -108,15 +112,15 @@ class Cond:
 
 def conds(body: Body) -> Iterator[Cond]:
     """Merges stay apart unless they share work, so that each still runs only if it is asked for."""
-    graph, groups, owners = body.graph, dict[str, Cond](), dict[tuple[Value, str], str]()
-    for name, predicate in guards(body).joins.items():
-        cond = Cond(body, predicate, [graph[name]])
-        work = [(predicate, node.name) for node in cond._members().values() if not _is_trivial(body, node)]
-        for other in dict.fromkeys(owners[key] for key in work if key in owners):
-            cond.results[:0] = groups.pop(other).results
-        groups[name] = cond
-        owners |= {(predicate, n.name): name for n in cond._members().values() if not _is_trivial(body, n)}
-    return iter(groups.values())
+    from networkx.utils import UnionFind  # it is slow to import
+
+    joins, sharing, groups = guards(body).joins, UnionFind(), defaultdict[Hashable, list[Node]](list)
+    for name, predicate in joins.items():
+        members = Cond(body, predicate, [body.graph[name]])._members.values()
+        sharing.union(name, *((predicate, node.name) for node in members if not _is_trivial(body, node)))
+    for name in joins:
+        groups[sharing[name]].append(body.graph[name])
+    return (Cond(body, joins[merges[0].name], merges) for merges in groups.values())
 
 
 def _is_trivial(body: Body, node: Node) -> bool:

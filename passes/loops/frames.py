@@ -55,8 +55,7 @@ class Frame:
             raise Declined(f"it holds the loop of {inner[0]}, which is not raised")
         regions.check_movable(self.body, self.members.values())
         self._check_form()
-        named = graph.roots - regions.presumed(self.body) - {node.name for node in self.results}
-        if found := sorted(named & self.members.keys()):
+        if found := sorted((self.leftovers & graph.roots) - regions.presumed(self.body)):
             raise Declined(f"{found[0]} is inside it, and is referred to from outside the graph")
         known, running = guards(self.body), Side(self._test.output(), 1)
         for name in self.members:

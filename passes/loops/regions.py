@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from passman.ir import Body, DType, Editor, Function, Graph, Node, Shape, Value, calls, index
+from passman.ir import Body, DType, Editor, Function, Graph, ModelError, Node, Shape, Value, analysis, calls, index
 from passman.passes import hazards
 from passman.passes.loops import effects, functions
 
@@ -42,17 +42,49 @@ def check_fusable(body: Body, results: Sequence[str]) -> None:
     graph = body.graph
     if body.name is not None:  # a call has all its arguments, and runs all its effects
         return
-    written = effects.writes(body) & ~index.is_op(graph, {"VariableV2", "Identity"})
-    demands = (written | index.is_op(graph, _SUPPLIED)) & index.ancestors(graph, results)
-    affected = index.descendants(graph, results) & index.mask(graph, graph.roots)
-    # A loop has an Exit for each variable, wanted or not. To fetch an unused one may come to need the loop's feeds.
-    unused = index.is_op(graph, {"Exit"}) & index.mask(graph, presumed(body))
-    for name in hazards.names(graph, demands):
-        spared = unused if graph[name].op in _SUPPLIED else False
-        if others := hazards.names(graph, affected & ~(index.descendants(graph, [name]) | spared)):
+    affected = index.descendants(graph, results)
+    for name in _demands(body, results):
+        if others := hazards.names(graph, affected & _independent_of(body, name)):
             raise Declined(f"{others[0]} would come to need {name}")
 
 
+def are_fusable_together(before: Body, after: Body, results: Sequence[Sequence[Node]]) -> bool:
+    """Whether raising several regions has closed no cycle, and has made no fetch need another feed or effect."""
+    try:
+        index.order(after.graph)
+    except ModelError:
+        return False
+    if before.name is not None or all(len(nodes) == 1 for nodes in results):
+        return True
+    old, new = before.graph, after.graph
+    for name in _demands(before, (node.name for nodes in results for node in nodes)):
+        led_to = index.descendants(old, [name])  # it may have moved into a function, so follow the results too
+        tied = (node.name for nodes in results if any(led_to[old.ids[n.name]] for n in nodes) for node in nodes)
+        needs = index.descendants(new, filter(new.__contains__, (name, *tied)))
+        if any(needs[new.ids[root]] for root in hazards.names(old, _independent_of(before, name)) if root in new):
+            return False
+    return True
+
+
+def _demands(body: Body, results: Iterable[str]) -> list[str]:
+    """The placeholders and the effects that these results need."""
+    graph = body.graph
+    written = effects.writes(body) & ~index.is_op(graph, {"VariableV2", "Identity"})
+    return hazards.names(graph, (written | index.is_op(graph, _SUPPLIED)) & index.ancestors(graph, results))
+
+
+@analysis
+def _independent_of(body: Body, demand: str) -> index.Mask:
+    """The fetches that must go on doing without a placeholder or an effect."""
+    graph = body.graph
+    roots = index.mask(graph, graph.roots) & ~index.descendants(graph, [demand])
+    if graph[demand].op in _SUPPLIED:
+        # A loop has an Exit for each variable, wanted or not. An unused one may come to need the loop's feeds.
+        roots &= ~(index.is_op(graph, {"Exit"}) & index.mask(graph, presumed(body)))
+    return roots
+
+
+@analysis
 def presumed(body: Body) -> set[str]:
     """The nodes that are exported only because they are sinks."""
     graph, sinks = body.graph, body.module.presumed_fetches if body.name is None else frozenset()

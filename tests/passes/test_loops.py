@@ -20,7 +20,10 @@ from sketches import feeding, messages
 from support import run
 
 from passman import ir
-from passman.ir import calls
+from passman.ir import calls, sequencing
+
+control_flow_ops = pytest.importorskip("tensorflow.python.ops.control_flow_ops")
+merge, switch = control_flow_ops.merge, control_flow_ops.switch
 
 
 def whiles(module):
@@ -93,8 +96,6 @@ def test_a_read_that_the_condition_shares_is_not_repeated():
 def test_crossing_branches_make_no_cycle():
     def program(x, n, p):
         def both(a, b, flag):
-            from tensorflow.python.ops.control_flow_ops import merge, switch
-
             (a_false, a_true), (b_false, b_true) = switch(a, flag), switch(b, flag)
             shared = tf.sin(a_true)
             return merge([a_false, shared])[0], lambda c: merge([b_false, shared * switch(c, flag)[1] + b_true])[0]
@@ -103,6 +104,26 @@ def test_crossing_branches_make_no_cycle():
         return then_first(second), then_second(first)
 
     checked(RAISE, traced(program, switches=True))
+
+
+def test_two_branches_do_not_together_pass_on_an_effect():
+    def program(x, n, p):
+        def pair(a, b):
+            (a_false, a_true), (b_false, b_true) = switch(a, p), switch(b, p)
+            shared = tf.sin(switch(x, p)[1])
+            return merge([a_false, a_true + shared])[0], merge([b_false, b_true + shared])[0]
+
+        v = weight(3)
+        quiet, loud = pair(x, x + v.assign_add(tf.ones(3)))
+        first, second = pair(x, quiet)
+        return first, second + loud
+
+    module = traced(program, switches=True)
+    assert "AssignAddVariableOp" in module.graph
+    result = run(RAISE, module).module
+    needed = sequencing.names(result.graph, ir.index.ancestors(result.graph, ["out_0"]))
+    assert "AssignAddVariableOp" not in needed
+    assert ops(result).count("Merge") == 2
 
 
 def test_invariants_are_hoisted_and_dead_variables_dropped():
