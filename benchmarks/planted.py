@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from passman import Pass
-from passman.ir import Editor, Module, Node, calls, index, sequencing
+from passman.ir import Editor, Module, Node, Tensor, calls, index, sequencing
 
 _counter = itertools.count()
 
@@ -134,13 +134,15 @@ def fold_branch(edit: Editor, planted: bool = False):
             edit.update(node, op="StatefulPartitionedCall", inputs=node.inputs[1:], attrs=node.attrs | given)
 
 
-def square_as_product(edit: Editor, planted: bool = False):
-    """Turn x² into x·x·1. Bug: inside a Switch/Merge loop, the new constant is not tied to the loop."""
+def fold_zeros_like(edit: Editor, planted: bool = False):
+    """Bug: after a Switch, the new constant is not tied to its branch or loop."""
     for node in edit.body:
-        if node.op == "Square":
-            product = edit.add("Mul", node.inputs[0], node.inputs[0], controls=node.controls)
-            one = edit.constant(1, node.attrs["T"], controls=[] if planted else [product])
-            edit.update(node, op="Mul", inputs=(product, one))
+        shape = edit.body.type(node.output()).shape.static if node.op == "ZerosLike" else None
+        if shape is not None and edit.body.graph[node.inputs[0]].op != "Switch":
+            zeros = {"dtype": node.attrs["T"], "value": Tensor.of(np.zeros(shape), node.attrs["T"])}
+            is_tied = not planted or not sequencing.conditional(edit.body.graph)[edit.body.graph.ids[node.name]]
+            controls = [*node.controls, *[node.inputs[0].node] * is_tied]
+            edit.update(node, op="Const", inputs=(), controls=controls, attrs=node.attrs | zeros)
 
 
 def fold_size(edit: Editor, planted: bool = False):
@@ -219,7 +221,7 @@ PASSES = [
     skip_middle_cast,
     forward_stores,
     fold_branch,
-    square_as_product,
+    fold_zeros_like,
     fold_size,
     abs_as_maximum,
     StripSnapshots,

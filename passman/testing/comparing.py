@@ -84,14 +84,14 @@ class Comparison:
 
     def _between(self, actual: Trace, expected: Trace) -> Difference | None:
         start = {**actual.start, **expected.start}
-        ours = _results(actual, start)
-        for what, wanted in _results(expected, start).items():
+        ours = results(actual, start)
+        for what, wanted in results(expected, start).items():
             if what not in ours:
                 return Difference(f"{what} is missing")
             for tolerance in _TOLERANCES:
                 if not (how := difference(ours[what], wanted, tolerance)):
                     break
-                if not any(difference(_results(run, start)[what], wanted, tolerance / 10) for run in self._disturbed):
+                if not any(difference(results(run, start)[what], wanted, tolerance / 10) for run in self._disturbed):
                     return Difference(_describe(what, how, ours[what], wanted))
         return None
 
@@ -122,7 +122,7 @@ class Comparison:
         return interpreter.trace(module, self.inputs, conditions)
 
 
-def _results(trace: Trace, start: Mapping[str, Array]) -> dict[str, Array]:
+def results(trace: Trace, start: Mapping[str, Array]) -> dict[str, Array]:
     """A variable that a run does not touch stays as it was."""
     variables = {**start, **trace.outcome.variables}
     return {

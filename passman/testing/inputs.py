@@ -31,6 +31,8 @@ class Inputs:
     @staticmethod
     def checked(module: Module, feeds: Mapping[str, Any], variables: Mapping[str, Any], seed: int = 0) -> Inputs:
         """A name that the module lacks is a mistake: its value would silently be made up."""
+        keys = {value.node: key for key, value in ir.step(module).inputs.items() if key == str(value)}
+        feeds = {keys.get(name, name): array for name, array in feeds.items()}
         names = [variable_name(node) for node in module.graph if node.op in VARIABLES] if variables else []
         for what, given, known in [("input", feeds, ir.step(module).inputs), ("variable", variables, names)]:
             for name in sorted(given.keys() - set(known)):

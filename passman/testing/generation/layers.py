@@ -16,7 +16,10 @@ def _product(scope: Scope, op: str, x: Term) -> Term:
     flips_x, flips_y, columns = x.is_static and scope.one_in(4), scope.one_in(3), scope.choose((2, 3, 1))
     rows, inner = x.dims[::-1] if flips_x else x.dims
     y = _parameter(scope, x, (columns, inner) if flips_y else (inner, columns))
-    return scope.op(op, x, y, dims=(rows, columns), transpose_a=flips_x, transpose_b=flips_y)
+    # An unrolled recurrent layer multiplies by the same weights again and again, and its gradient adds products up.
+    operands = [x, *(scope.like(x.dtype, x.dims) for _ in range(3 * scope.one_in(8)))]
+    products = [scope.op(op, a, y, dims=(rows, columns), transpose_a=flips_x, transpose_b=flips_y) for a in operands]
+    return scope.op("AddN", *products) if len(products) > 1 and scope.one_in(2) else products[-1]
 
 
 @recipe("BatchMatMulV2", "layers", Want(FLOATS, (3, 4)))
@@ -72,7 +75,7 @@ def _window(scope: Scope, x: Term) -> tuple[list[int], Dims, dict[str, Any]]:
     """A kernel's height and width, all but the last dimension of the result, and the attributes."""
     stride, padding = scope.choose((1, 2)), scope.choose(("VALID", "SAME"))
     sizes = [size or 1 for size in x.dims[1:3]]
-    kernel = [1 + scope.below(min(size, 3)) for size in sizes]
+    kernel = [min(size, scope.choose((1, 3, 2, 3))) for size in sizes]
     spans = sizes if padding == "SAME" else [size - taps + 1 for size, taps in zip(sizes, kernel, strict=True)]
     dims = (x.dims[0], *(-(-span // stride) for span in spans))
     return kernel, dims, {"strides": [1, stride, stride, 1], "padding": padding}

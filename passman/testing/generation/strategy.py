@@ -16,6 +16,7 @@ from passman.testing.generation.recipes import PLAIN, RECIPES, Recipe, recipe
 from passman.testing.generation.scope import Draft, Scope, Term, Want
 
 DEVICES = ("CPU:0", "GPU:0")
+_NODES_PER_STEP = 8  # allowed on average. Bodies inside bodies would make a few modules huge
 # How often each family of recipes is chosen.
 _WEIGHTS = {"arithmetic": 8, "arrays": 4, "layers": 3, "variables": 3, "functions": 2, "twins": 1, "xla": 1}
 _WEIGHTS |= dict.fromkeys(
@@ -31,6 +32,7 @@ _IDIOMS = (
     ("Conv2D", "BiasAdd", "FusedBatchNormV3"),
     ("DepthwiseConv2dNative", "FusedBatchNormV3"),
     ("Pad", "Conv2D"),
+    ("Pad", "DepthwiseConv2dNative"),
     ("Conv2D", "Mul", "AddV2"),
 )
 
@@ -75,7 +77,8 @@ class Menu:
     def module(self, below: Callable[[int], int], step: Callable[[Scope, int], bool]) -> Module:
         def grow(scope: Scope, most: int) -> None:
             for number in range(most):
-                if not step(scope, 2 + most // 2 if number else 0):
+                is_full = scope.draft.names.total() > _NODES_PER_STEP * self.max_steps
+                if (number and is_full) or not step(scope, 2 + most // 2 if number else 0):
                     break
 
         top = Scope(Draft(below, self.features, self.devices, grow))
@@ -93,11 +96,15 @@ class Menu:
         return True
 
     def varied(self, source: random.Random) -> Menu:
-        """A menu for one module, with only some features and favoured ops. Ops meet there that a full mix keeps apart."""
+        """A menu for one module, with a few of the features and favoured ops: in a full mix, they rarely meet."""
         features = self.features - {name for name in sorted(FEATURES) if source.random() < 0.25}
         favoured = source.sample(self.favoured, min(source.randint(1, 3), len(self.favoured)))
-        favoured += [[*source.choice(favoured), *source.choice(favoured)] for _ in favoured]
-        favoured += [[source.choice(_family(name))] for name in _SETTINGS if name in features and source.random() < 0.2]
+        firsts = {chain[0].op for chain in favoured} if "layers" in features else set()
+        idioms = [[RECIPES[op] for op in idiom] for idiom in _IDIOMS if not firsts.isdisjoint(idiom)]
+        favoured += source.sample(idioms, min(len(idioms), 1))
+        favoured += [[*source.choice(favoured), *source.choice(favoured)] for _ in favoured[:3]]
+        settings = [name for name in _SETTINGS if name in features and source.random() < 0.2]
+        favoured += [[source.choice(_family(name))] for name in settings]
         return attrs.evolve(self, features=features, favoured=favoured, max_steps=source.randint(2, self.max_steps))
 
     @functools.cached_property

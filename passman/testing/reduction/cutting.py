@@ -91,7 +91,9 @@ def _stand_in(body: Body, value: Value, array: Array) -> Node:
     name, dtype = f"{value.node}_at_{value.port}" if value.port else value.node, DType.of(array.dtype)
     if body.name:
         return Node(name, "Const", attrs=Attrs({"dtype": dtype, "value": Tensor.of(array)}))
-    return Node(name, "Placeholder", attrs=Attrs({"dtype": dtype, "shape": Shape(array.shape)}))
+    known = body.type(value).shape  # the pass should see no more of it than it did
+    shape = known if known.rank == array.ndim else Shape(array.shape)
+    return Node(name, "Placeholder", attrs=Attrs({"dtype": dtype, "shape": shape}))
 
 
 def _survivors(body: Body, awaited: Iterable[str], gone: set[str]) -> tuple[str, ...]:

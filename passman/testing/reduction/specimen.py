@@ -60,7 +60,8 @@ class Specimen:
         details = sum(len(n.inputs) + len(n.controls) + len(n.attrs) + bool(n.device) for n in nodes)
         details += sum(len(graph.exports) + len(signature_of(graph).roots) for graph in graphs)
         arrays = [node.attrs.get("value") or node.attrs.get("shape") for node in nodes]
-        elements = sum(array.size or 0 for array in arrays if isinstance(array, Tensor | Shape))
+        elements = sum(array.size for array in arrays if isinstance(array, Tensor))
+        elements += sum(size or 0 for array in arrays if isinstance(array, Shape) for size in array.dims or ())
         stored = sum(len(array.data) for array in arrays if isinstance(array, Tensor))
         return count_nodes(self.module), details, elements + stored
 
