@@ -31,6 +31,7 @@ class Match:
     def __init__(self, edit: Editor, binding: Binding) -> None:
         self.edit, self.root, self.captures = edit, binding.root, binding.captures
         self._matched = {node.name: node for node in (self.root, *binding.nodes)}
+        self._inherited = {name: self.root.attrs[name] for name in _INHERITED if name in self.root.attrs}
         self._added: dict[str, Node] = {}
         self._stand_in: Node | None = None
 
@@ -57,8 +58,7 @@ class Match:
             self._operand(given if isinstance(given, Operand) else self._literal(given, dtype))
             for given, dtype in zip(inputs, self._literal_dtypes(op, inputs, more), strict=True)
         ]
-        inherited = {name: self.root.attrs[name] for name in _INHERITED if name in self.root.attrs}
-        given = {"name": f"{self.root.name}/{op.lstrip('_')}", "device": self.root.device, **inherited, **more}
+        given = {"name": f"{self.root.name}/{op.lstrip('_')}", "device": self.root.device, **self._inherited, **more}
         node = self.edit.add(op, *values, **given)
         # A node with no input would run outside the root's branch or loop, and an effect could run too early.
         if calls.has_effects(self.edit.body.module, node) or (not values and self._is_conditional(self.root.name)):
@@ -97,6 +97,7 @@ class Match:
             op = {0: "NoOp", 1: "Identity"}.get(len(values), "IdentityN")
             edit.remove(forwarder := self.add(op, *values))
             edit.replace(self._become(forwarder, waits, notes), *values)
+            edit.update(root, **self._inherited)  # if it stays, a hole in its XLA cluster would close a cycle
         return True
 
     def _drop_unused(self) -> None:

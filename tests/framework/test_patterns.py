@@ -108,6 +108,11 @@ def test_a_rewrite_keeps_names_readers_and_waits(text, expected):
     assert rewritten(cancel, text) == expected
 
 
+def test_an_identity_that_stays_behind_stays_in_its_xla_cluster():
+    module = ir.parse(X + 'a = Neg(x)\nb = Neg(a) {_XlaCluster="c"}\nfetch b')
+    assert run(cancel, module).module.graph["b"].attrs["_XlaCluster"] == "c"
+
+
 def test_a_rewrite_reaches_function_results():
     module = ir.parse("func f(p: float32) -> (r: float32) {\n a = Neg(p)\n b = Neg(a)\n return b\n}")
     function = run(cancel, module).module.functions["f"]
