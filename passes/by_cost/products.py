@@ -22,16 +22,14 @@ def weights_on_the_left(site: Site) -> Value | None:
     if site.node.op == "MatMul":
         given = site.node.attrs
         return None if given["transpose_a"] else _product(site, data, weights.T if given["transpose_b"] else weights)
-    window = Window.of(site)
-    if window is None or window.taps > MAX_TAPS:
+    window, (*_, depth, filters) = Window.of(site, weights.shape), weights.shape
+    if window is None or window.taps > MAX_TAPS or depth != window.channels:
         return None
     parts = [part for _, _, part in window.slices(site, window.padded(site))]
     patches = site.add("ConcatV2", *parts, site.constant(3)) if len(parts) > 1 else parts[0]
     rows = site.add("Reshape", patches, site.constant([-1, window.taps * window.channels]))
-    product = _product(site, rows, weights.reshape(-1, window.filters))
-    return site.add(
-        "Reshape", product, site.constant([-1, window.rows.outputs, window.columns.outputs, window.filters])
-    )
+    product = _product(site, rows, weights.reshape(-1, filters))
+    return site.add("Reshape", product, site.constant([-1, window.rows.outputs, window.columns.outputs, filters]))
 
 
 def _product(site: Site, rows: Value, weights: npt.NDArray[Any]) -> Value:

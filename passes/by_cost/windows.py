@@ -1,9 +1,9 @@
-"""A convolution's window as strided slices of its input, one for each tap."""
+"""The window of a convolution or pool as strided slices of its input, one for each tap."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -30,42 +30,49 @@ class Axis:
         return range(first, first + (self.outputs - 1) * self.stride + 1, self.stride)
 
 
+def kernel_shape(site: Site) -> tuple[int, ...] | None:
+    """The shape of a 2-D convolution's weights, if it is known."""
+    shape = site.type(site.node.inputs[1]).shape.static
+    return shape if shape and len(shape) == 4 else None
+
+
 @attrs.frozen
 class Window:
-    """The geometry of a float32, channels-last, 2-D convolution whose sizes are known, the batch aside."""
+    """The geometry of a float32, channels-last, 2-D convolution or pool whose sizes are known, the batch aside."""
 
     rows: Axis
     columns: Axis
     channels: int
-    filters: int  # the last dimension of the weights
 
     @staticmethod
-    def of(site: Site) -> Window | None:
-        given, (image, weights) = site.node.attrs, map(site.type, site.node.inputs)
-        dims, kernel = image.shape.dims, weights.shape.static
-        if image.dtype is not DType.FLOAT32 or given["data_format"] != "NHWC" or not (dims and kernel):
+    def of(site: Site, taps: Sequence[int]) -> Window | None:
+        given, image = site.node.attrs, site.type(site.node.inputs[0])
+        dims, dilations = image.shape.dims or (), given.get("dilations", (1, 1, 1, 1))
+        if image.dtype is not DType.FLOAT32 or given["data_format"] != "NHWC" or len(dims) != 4:
             return None
-        if len(dims) != 4 or len(kernel) != 4 or dims[3] != kernel[2] or not all(kernel):
+        if not (dims[3] and all(taps) and given["strides"][0] == given["strides"][3] == 1):
             return None
         axes = []
         for axis, size in enumerate(dims[1:3], 1):
-            taps, stride, dilation = kernel[axis - 1], given["strides"][axis], given["dilations"][axis]
+            count, stride, dilation = taps[axis - 1], given["strides"][axis], dilations[axis]
             if not size:
                 return None
-            total = max((-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
+            total = max((-(-size // stride) - 1) * stride + (count - 1) * dilation + 1 - size, 0)
             padding = {"SAME": (total // 2, total - total // 2), "VALID": (0, 0)}.get(given["padding"])
             before, after = padding or given["explicit_paddings"][2 * axis : 2 * axis + 2]
-            axes.append(Axis(size, taps, stride, dilation, before, after))
-        return Window(axes[0], axes[1], kernel[2], kernel[3]) if all(axis.outputs > 0 for axis in axes) else None
+            axes.append(Axis(size, count, stride, dilation, before, after))
+        return Window(axes[0], axes[1], dims[3]) if all(axis.outputs > 0 for axis in axes) else None
 
     @property
     def taps(self) -> int:
         return self.rows.taps * self.columns.taps
 
-    def padded(self, site: Site) -> Value:
+    def padded(self, site: Site, fill: float = 0.0) -> Value:
         amounts = [[0, 0], *([axis.before, axis.after] for axis in (self.rows, self.columns)), [0, 0]]
         image = site.node.inputs[0]
-        return site.add("Pad", image, site.constant(amounts)) if any(map(any, amounts)) else image
+        if not any(map(any, amounts)):
+            return image
+        return site.add("PadV2", image, site.constant(amounts), site.constant(fill, DType.FLOAT32))
 
     def slices(self, site: Site, padded: Value) -> Iterator[tuple[int, int, Value]]:
         """Each tap's position in the kernel, and what it reads. The masks leave the batch and the channels whole."""

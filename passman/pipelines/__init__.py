@@ -2,6 +2,6 @@
 
 from passman.pipelines.adapting import PassLike
 from passman.pipelines.adapting import as_pass as pipeline
-from passman.pipelines.combinators import BestOf, KeepIfCheaper, Repeat, Sequence
+from passman.pipelines.combinators import BestOf, IfMeasured, KeepIfCheaper, Repeat, Sequence
 
-__all__ = ["BestOf", "KeepIfCheaper", "PassLike", "Repeat", "Sequence", "pipeline"]
+__all__ = ["BestOf", "IfMeasured", "KeepIfCheaper", "PassLike", "Repeat", "Sequence", "pipeline"]

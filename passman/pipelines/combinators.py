@@ -67,6 +67,14 @@ class Repeat(Group):
 
 
 @attrs.frozen
+class IfMeasured(Group):
+    """Run passes in order, but only on a cluster that measures: for bets that a prediction cannot be trusted with."""
+
+    def run(self, module: Module, context: Context) -> Module:
+        return context.run(Sequence(self.passes), module) if _measures(context) else module
+
+
+@attrs.frozen
 class Guard(Group):
     margin: float = option(0.0, "the fraction of the step time that a change must save, if that is only predicted")
     confirm: bool = option(True, "on a cluster that can measure, decide by measuring rather than by its estimate")
@@ -113,12 +121,16 @@ class BestOf(Guard):
         if not (rivals := contest.distinct()[1:]):
             return contest.settle(baseline, baseline)
         contest.price([baseline, *rivals], confirm=False)
-        if self.confirm and context.cluster.estimator is not context.cluster:
+        if self.confirm and _measures(context):
             rivals = sorted(rivals, key=Candidate.rank)[: self.finalists]
             contest.price([baseline, *rivals], confirm=True, budget_seconds=deadline - time.monotonic())
         best, before = min(rivals, key=Candidate.rank), baseline.required_price
         is_kept = isinstance(best.price, Cost) and self._wins(best.price, before)
         return contest.settle(best if is_kept else baseline, baseline)
+
+
+def _measures(context: Context) -> bool:
+    return context.cluster.estimator is not context.cluster
 
 
 def _label(pass_: Pass) -> str:

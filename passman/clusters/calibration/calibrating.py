@@ -27,6 +27,7 @@ _TIMING_SECONDS = 25.0
 _MOST_COPIES = {False: 100, True: 12}
 _LEAST_COMPILED_SECONDS = 8e-6  # less work than this is lost in the cost of calling it
 _TINY = 1e-9  # seconds: what a difference counts as when noise makes it negative
+_HEADROOM = 1.5  # how much faster than plain products a special kind may multiply
 _STENCIL = (1, 36, 36, 64)
 
 Costs = Mapping[Hashable, Cost]
@@ -146,6 +147,9 @@ def _fit_family(family: str, samples: list[Sample], table: Mapping[str, Rate], c
     is_loop = compiled and FAMILIES[family].fusion is not Fusion.NONE  # not a library call, so all but free to start
     known = table["control"] if is_loop else Rate(fixed_seconds=min(sample.seconds for sample in samples))
     ancestry, cores = Work(family).families, local_cores()
+    if "matmul" in ancestry[1:]:  # its few samples could be explained by arithmetic that no core can do
+        known = attrs.evolve(known, ops_per_second=_HEADROOM * table["matmul"].ops_per_second)
+        return fit(samples, cores, known, [(OPS,), (BYTES,), (OPS, BYTES)])
     if {"matmul", "depthwise", "pool"}.intersection(ancestry):
         return fit(samples, cores, known, [(OPS,), (OPS, BYTES)])
     if "elementwise" in ancestry and FAMILIES[family].fusion is Fusion.LOOP:

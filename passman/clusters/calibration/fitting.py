@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 def fit(samples: Sequence[Sample], cores: int, known: Rate, unknowns: Sequence[tuple[int, ...]]) -> Rate:
     """The rate with the least squared relative error. It solves for one of the `unknowns`; the rest are `known`.
 
-    The fixed cost is a share of the `known` one. A few sizes say little about scaling, because larger tensors also
+    The `known` fixed cost and arithmetic are upper bounds. A few sizes say little about scaling, because larger tensors also
     leave the cache, so a usual value is favoured.
     """
     starts = (
@@ -34,6 +34,7 @@ def fit(samples: Sequence[Sample], cores: int, known: Rate, unknowns: Sequence[t
         for scaling, share, handoff in itertools.product(_SCALINGS, (0.6, 0.9), _HANDOFF_SECONDS)
     )
     rates = [_solve(samples, cores, start, columns) for start in starts for columns in unknowns]
+    rates = [rate for rate in rates if rate.ops_per_second <= known.ops_per_second] or rates
     return min(rates, key=lambda r: sum(e**2 for e in errors(r, samples, cores)) + (r.scaling - _USUAL_SCALING) ** 2)
 
 
@@ -49,7 +50,8 @@ def _solve(samples: Sequence[Sample], cores: int, known: Rate, columns: tuple[in
     serial = np.interp([s.seconds for s in samples], [unit.time(seconds, 0, cores)[0] for seconds in grid], grid)
     work = np.array([(sample.work.ops, sample.work.nbytes) for sample in samples], np.float64)
     weights = 1 / np.array([sample.seconds for sample in samples])
-    unexplained = serial - work[:, BYTES] / known.bytes_per_second
+    speeds = known.ops_per_second, known.bytes_per_second
+    unexplained = serial - sum(work[:, column] / speeds[column] for column in (OPS, BYTES) if column not in columns)
     costs = np.linalg.lstsq(work[:, columns] * weights[:, None], unexplained * weights)[0].tolist()
     names = [("ops_per_second", "bytes_per_second")[column] for column in columns]
     return attrs.evolve(known, **{name: 1 / max(cost, _LEAST_COST) for name, cost in zip(names, costs, strict=True)})

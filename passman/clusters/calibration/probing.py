@@ -102,9 +102,9 @@ def _products() -> Iterator[tuple[str, Probe]]:
 
 
 def _convolutions() -> Iterator[tuple[str, Probe]]:
-    for side, depth in [(6, 24), (56, 12), (9, 48), (28, 48), (14, 96), (7, 192), (3, 384)]:
+    for side, depth in [(6, 24), (56, 12), (9, 48), (28, 48), (28, 96), (24, 192), (7, 192), (3, 384)]:
         yield "conv", Probe("Conv2D", ((1, side, side, depth), (3, 3, depth, depth)), _SAME, weights=1)
-    for side, depth in [(6, 48), (56, 24), (14, 96), (3, 192), (28, 144), (14, 384), (7, 384), (3, 768)]:
+    for side, depth in [(6, 48), (56, 24), (14, 96), (3, 192), (28, 144), (28, 384), (7, 384), (3, 768)]:
         yield "conv_pointwise", Probe("Conv2D", ((1, side, side, depth), (1, 1, depth, depth)), _SAME, weights=1)
     for side, depth in [(4, 12), (14, 48), (28, 48)]:
         image, weights = (2, side, side, depth), (3, 3, depth, depth)

@@ -290,8 +290,10 @@ def _einsum(op: Op) -> Work:
 @_rule("Conv2D Conv3D Conv")
 def _conv(op: Op) -> Work:
     *window, depth, _ = op.dims(1, 3)
-    is_pointwise = math.prod(window) == math.prod(op.node.attrs["strides"]) == 1
-    return Work("conv_pointwise" if is_pointwise else "conv", 2 * op.out_size * math.prod(window) * depth, op.traffic)
+    family = "conv_pointwise" if math.prod(window) == math.prod(op.node.attrs["strides"]) == 1 else "conv"
+    if depth == 1 < op.dims(0, 3)[1 if _is_channels_first(op) else -1]:  # a group for each channel
+        family = "depthwise"
+    return Work(family, 2 * op.out_size * math.prod(window) * depth, op.traffic)
 
 
 @_rule("Conv2DBackpropInput Conv2DBackpropFilter Conv3DBackpropInputV2 Conv3DBackpropFilterV2")
