@@ -45,8 +45,8 @@ def diagnosis_of(explainer: Explainer) -> Diagnosis:
         cuts=_tallies(filter(survey.is_cut, survey.uncompiled), lambda case: (case.op, case.event.code)),
         uncompiled=_tallies(survey.uncompiled, lambda case: case.event.code),
         recompilations=again if tried.last(OUTLINING) or not clusters else None,
-        transfers=timing and tuple(sorted(_transfers(timing), key=lambda transfer: -transfer.seconds)),
-        unmet_pins=kept.last(PLACING) and _tallies(_unmet_pins(kept), _pin),
+        transfers=tuple(sorted(_transfers(timing), key=lambda transfer: -transfer.seconds)) if timing else None,
+        unmet_pins=_tallies(_unmet_pins(kept), _pin) if kept.last(PLACING) else None,
     )
 
 
@@ -62,8 +62,10 @@ class _Survey:
         self._outcomes: Mapping[Place, Outcome] = {p: judge.outcome(fates[0]) for p, fates in self._fates.items()}
         self.uncompiled = [
             _Case(place, node.op, outcome.verdict)
-            for place, node in _in_step(self._module)
-            if not (outcome := self._outcomes[place]).is_compiled and outcome.verdict.code != "removed"
+            for place, node in nodes_of_step(self._module)
+            if not (place[0] and node.op == "_Arg")
+            and not (outcome := self._outcomes[place]).is_compiled
+            and outcome.verdict.code != "removed"
         ]
 
     def xla_clusters(self) -> Iterator[XlaCluster]:
@@ -75,8 +77,8 @@ class _Survey:
         for (function, name), places in members.items():
             fates = [fate for place in places for fate in self._fates[place] if not fate.is_removed]
             is_timed = self._timings.last_seen(fates[0], self._trail)
-            seconds = is_timed and sum(self._timings.seconds(fate, self._trail) for fate in fates)
-            uncompiled = plain and sum(plain.seconds.get(place, 0.0) for place in places)
+            seconds = sum(self._timings.seconds(fate, self._trail) for fate in fates) if is_timed else None
+            uncompiled = sum(plain.seconds.get(place, 0.0) for place in places) if plain else None
             size = cluster_size(self._trail.last_module(fates[0]), function, name) or len(fates)
             yield XlaCluster(name, function, size, _commonest(fate.node.op for fate in fates), seconds, uncompiled)
 
@@ -86,7 +88,7 @@ class _Survey:
         graph = self._module.body(function).graph
         if case.event.code == "slower-compiled":
             return True
-        if not graph[name].inputs or self._is_candidate(case.place):
+        if not graph[name].inputs or case.event.code == "input" or self._is_candidate(case.place):
             return False
         sources = (graph[value] for value in graph[name].inputs)
         neighbours = (node for node in (*sources, *index.users(graph, name)) if node.op != "Const")
@@ -98,13 +100,13 @@ class _Survey:
         return any(event.code == "clustered" or "min_size" in event.remark.details for event in events)
 
 
-def _in_step(module: ir.Module) -> Iterator[tuple[Place, ir.Node]]:
+def nodes_of_step(module: ir.Module) -> Iterator[tuple[Place, ir.Node]]:
     step = ir.step(module)
     needed = index.ancestors(module.graph, step.roots, stop=(value.node for value in step.inputs.values()))
     top = [node for node, is_needed in zip(module.graph, needed.tolist(), strict=True) if is_needed]
     yield from (((None, node.name), node) for node in top)
     for function in sorted(calls.reachable(module, (name for node in top for name in calls.callees(module, node)))):
-        yield from (((function, node.name), node) for node in module.body(function) if node.op != "_Arg")
+        yield from (((function, node.name), node) for node in module.body(function))
 
 
 def _events(trail: Trail, topic: Topic) -> Iterator[Event]:

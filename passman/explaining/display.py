@@ -63,7 +63,7 @@ def diagnosis_tables(diagnosis: Diagnosis, most: int = MOST_ROWS) -> list[Table]
     clusters = table(f"XLA clusters{tried}", _TIMED, diagnosis.xla_clusters, _cluster_row)
     again = table(f"Calls that compile again{tried}", ("",), diagnosis.recompilations, _message_row, "encapsulate")
     return [
-        _noted(clusters, diagnosis.undone and f"Nothing is compiled, and {diagnosis.undone.message}."),
+        _noted(clusters, f"Nothing is compiled, and {diagnosis.undone.message}." if diagnosis.undone else None),
         table(f"Ops that cut XLA clusters{tried}", _TALLIED, diagnosis.cuts, _tally_row),
         table(f"Nodes of the step that are not compiled{tried}", _TALLIED, diagnosis.uncompiled, _tally_row),
         _noted(again, _advice(diagnosis.recompilations[0]) if diagnosis.recompilations else None),

@@ -80,8 +80,8 @@ class Explainer:
             xla=_findings([outcome.verdict, *outcome.notes]),
             history=(*_findings(event for event in main.events if event.topic is Topic.HISTORY), *_removal(main)),
             became=tuple(Location(fate.place[1], fate.place[0]) for fate in fates if not fate.is_removed),
-            seconds=after and seconds,
-            seconds_before=before and before.seconds.get(place, 0.0),
+            seconds=seconds if after else None,
+            seconds_before=before.seconds.get(place, 0.0) if before else None,
             share=seconds / after.total if after and after.total else None,
         )
 
@@ -174,8 +174,7 @@ def _constraints(event: Event) -> Iterator[Finding]:
     """A placement's chain of reasons, one link at a time. Any other remark stays whole."""
     chain = event.remark.details.get("why")
     if event.code in ("placed", "moved") and isinstance(chain, Iterable) and not isinstance(chain, str):
-        source = event.stage and event.stage.record.name
-        yield from (Finding(source, event.code, str(link), event.remark.advice) for link in chain)
+        yield from (Finding(event.source, event.code, str(link), event.remark.advice) for link in chain)
     else:
         yield event.finding()
 

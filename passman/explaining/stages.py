@@ -60,8 +60,12 @@ class Event(NamedTuple):
     def topic(self) -> Topic:
         return self.stage.topic if self.stage else Topic.HISTORY
 
+    @property
+    def source(self) -> str | None:
+        return self.stage.record.name if self.stage else None
+
     def finding(self) -> Finding:
-        return Finding(self.stage and self.stage.record.name, self.code, self.remark.message, self.remark.advice)
+        return Finding(self.source, self.code, self.remark.message, self.remark.advice)
 
 
 @attrs.frozen(eq=False)

@@ -61,7 +61,7 @@ def cost_to_json(cost: Cost) -> dict[str, Any]:
 def facts_to_json(facts: Diagnosis | Explanation) -> dict[str, Any]:
     data: dict[str, Any] = _CONVERTER.unstructure(facts)
     if isinstance(facts, Explanation):
-        return data.pop("location") | data | {"advice": list(facts.advice)}
+        return {**data.pop("location"), **data, "advice": list(facts.advice)}
     return data
 
 

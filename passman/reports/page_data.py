@@ -9,7 +9,7 @@ from typing import Any
 
 from passman.clusters import Span
 from passman.explaining import Explanation, Location, display
-from passman.explaining.diagnosing import diagnosis_of
+from passman.explaining.diagnosing import diagnosis_of, nodes_of_step
 from passman.explaining.nodes import Explainer
 from passman.explaining.stages import Place
 from passman.explaining.timing import Timing
@@ -51,6 +51,7 @@ class _Page:
     def explanations(self) -> dict[str, Any]:
         nodes, bodies = list(map(self.explainer.explain, self.numbers)), self.explainer.result.original.bodies()
         diagnosis, positions = diagnosis_of(self.explainer), {body.name: n for n, body in enumerate(bodies)}
+        in_step = {place for place, _ in nodes_of_step(self.explainer.result.original)}
         return {
             "decisions": [one_line(finding.message) for finding in diagnosis.decisions],
             "tables": [self._table(table) for table in display.diagnosis_tables(diagnosis, _MOST_ROWS)],
@@ -61,6 +62,7 @@ class _Page:
                 "device": [self._text(short_device(node.device or "")) for node in nodes],
                 "cluster": [self._text(node.xla_cluster or ("XLA" if node.is_compiled else "")) for node in nodes],
                 "removed": [int(not node.became) for node in nodes],
+                "in_step": [int(place in in_step) for place in self.numbers],
                 "seconds": [_rounded(node.seconds or 0.0) for node in nodes],
                 "sections": [self._sections(node) for node in nodes],
                 "rank": [rank for body in bodies for rank in index.order(body.graph).argsort().tolist()],

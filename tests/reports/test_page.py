@@ -13,7 +13,7 @@ from passman.explaining import display, explain
 from passman.reports import as_json, write_report
 
 COMPILE = "place,mark-for-compilation,encapsulate"
-MOST_BOXES = 14
+MOST_BOXES = 28
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,13 @@ def test_clusters_are_collapsed_until_opened_and_coloured_by_device(report):
     page.click("#crumbs button", "top graph")
     page.click("#diagnosis button", "print")
     assert "XLA has no CPU kernel for Print" in page.find("#answer").text
+
+
+def test_what_the_step_does_not_need_shares_one_box(report):
+    page = report(models.run("none", passman.ir.with_step(models.cut_in_two(), fetches=["first/1"])))
+    assert sorted(page.boxes()) == ["first/0", "first/1", "outside the step", "x"]
+    page.search("second/3\n")
+    assert page.texts("#crumbs button") == ["top graph", "outside the step"]
 
 
 def test_a_node_in_a_function_is_reached_through_its_call(report):

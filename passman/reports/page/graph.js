@@ -1,6 +1,7 @@
 // One level of the hierarchy at a time, laid out by dagre. However large the model, a level has few boxes.
 
 const BOX_HEIGHT = 38, LEAST_SCALE = 0.8;
+const SPACING = { nodesep: 14, edgesep: 8, ranksep: 20, marginx: 14, marginy: 14 };
 const WEIGHTS = new Set(["_Arg", "Const", "VarHandleOp", "VariableV2", "Variable", "ReadVariableOp"]);
 
 class GraphView {
@@ -31,7 +32,8 @@ class GraphView {
     const path = [this.root()];
     for (;;) {
       const parts = partsOf(this.nodes, path.at(-1)), largest = d3.greatest(parts, (part) => part.members.length);
-      if (!largest || isLeaf(largest) || parts.length > 3 || largest.members.length < 0.9 * path.at(-1).members.length) return path;
+      if (!largest || isLeaf(largest) || largest.isIdle || parts.length > 3) return path;
+      if (largest.members.length < 0.9 * path.at(-1).members.length) return path;
       path.push(largest);
     }
   }
@@ -59,7 +61,8 @@ class GraphView {
     d3.select("#crumbs").selectAll("button").data(path).join("button")
       .text(({ label }) => shortened(label, 48)).on("click", (_, group) => this.open(path.slice(0, path.indexOf(group) + 1)));
     const boxes = partsOf(this.nodes, path.at(-1)).map((part) => this.box(part));
-    const layout = this.layOut(boxes), { width, height } = layout.graph(), frame = d3.select("#graph").node();
+    const frame = d3.select("#graph").node(), layout = this.layOut(boxes, frame.offsetWidth / LEAST_SCALE);
+    const { width, height } = layout.graph();
     const scale = Math.max(Math.min(1.1, frame.offsetWidth / width, frame.offsetHeight / height), LEAST_SCALE);
     const svg = d3.select("#graph svg").text("");
     if (!boxes.length) return;
@@ -87,7 +90,7 @@ class GraphView {
   }
 
   /** Give each box its `x` and `y`, and route one edge for all the tensors between two boxes. */
-  layOut(boxes) {
+  layOut(boxes, room) {
     const boxOf = new Map(boxes.flatMap(({ part }, number) => part.members.map((n) => [n, number])));
     const links = new Map();
     for (const [n, target] of boxOf) {
@@ -96,11 +99,17 @@ class GraphView {
         if (source !== undefined && source !== target) links.set(key, (links.get(key) ?? 0) + 1);
       }
     }
-    const layout = new dagre.graphlib.Graph().setGraph({ nodesep: 16, edgesep: 8, ranksep: 20, marginx: 14, marginy: 14 });
-    boxes.forEach((box, number) => layout.setNode(number, box));
-    for (const [key, tensors] of links) layout.setEdge(Math.floor(key / boxes.length), key % boxes.length, { tensors });
-    dagre.layout(layout);
-    return layout;
+    function flowing(rankdir) {
+      const layout = new dagre.graphlib.Graph().setGraph({ rankdir, ...SPACING });
+      boxes.forEach((box, number) => layout.setNode(number, box));
+      for (const [key, tensors] of links) layout.setEdge(Math.floor(key / boxes.length), key % boxes.length, { tensors });
+      dagre.layout(layout);
+      return layout;
+    }
+    // Many boxes side by side are easier to read in a column, if the graph is shallow enough to go across.
+    const downwards = flowing("TB"), { width } = downwards.graph();
+    const ranks = new Set(boxes.map(({ y }) => y)).size;
+    return width > room && ranks * d3.mean(boxes, (box) => box.width) < width / 2 ? flowing("LR") : downwards;
   }
 }
 

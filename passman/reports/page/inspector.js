@@ -26,7 +26,7 @@ class Inspector {
     const heading = query ? `${count(found.length, "node")} found, costliest first` : "The costliest nodes";
     answer.append("p").attr("class", "note").style("margin", "0 0 4px").text(heading);
     const rows = answer.selectAll("button").data(hits).join("button").attr("class", "hit").on("click", (_, n) => this.choose(n));
-    rows.append("span").attr("class", "name").text((n) => this.fullName(n));
+    rows.append("span").attr("class", "name").attr("title", (n) => this.fullName(n)).text((n) => this.fullName(n));
     rows.append("span").attr("class", "hint").text((n) => nodes.op[n] + (nodes.seconds[n] ? ` · ${duration(nodes.seconds[n])}` : ""));
   }
 
