@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, DeviceName, Graph, Module, Node, calls, index
+from passman.ir import Body, DeviceName, Graph, Module, Node, analysis, calls, index
 from passman.ir.index import Column, Mask
 from passman.passes.xla import marks, masks, ops, reasons
 from passman.passes.xla.compilability import JIT_DEVICES, Compilability
@@ -55,7 +55,7 @@ def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, jud
     out.add(_ties_loop_constants(graph), reasons.LOOP_CONSTANTS)
     if (stateful := out.remaining & index.kinds(graph).map(lambda node: _is_stateful(body.module, node))).any():
         out.add(stateful & constant_nodes(body), reasons.STATEFUL_CONSTANT)
-    _apply_filters(graph, policy, out)
+    _apply_filters(body, policy, out)
     _avoid_hazards(body, policy, out)
     return out
 
@@ -115,27 +115,34 @@ def _is_stateful(module: Module, node: Node) -> bool:
     return definition is not None and definition.is_stateful
 
 
-def _apply_filters(graph: Graph, policy: Policy, out: Exclusions) -> None:
-    def by_op(patterns: Iterable[str]) -> Mask:
-        matches = _matcher(patterns)
-        return index.kinds(graph).map(lambda node: matches(node.op))
-
-    def by_name(patterns: Iterable[str]) -> Mask:
-        return np.fromiter(map(_matcher(patterns), (node.name for node in graph)), np.bool_, len(graph))
-
-    if policy.include_ops:
-        out.add(~by_op(policy.include_ops), reasons.NOT_INCLUDED, option="include_ops")
-    if policy.exclude_ops:
-        out.add(by_op(policy.exclude_ops), reasons.EXCLUDED, option="exclude_ops")
-    if policy.include:
-        out.add(~by_name(policy.include), reasons.NOT_INCLUDED, option="include")
-    if policy.exclude:
-        out.add(by_name(policy.exclude), reasons.EXCLUDED, option="exclude")
+def _apply_filters(body: Body, policy: Policy, out: Exclusions) -> None:
+    for option, field in [("include_ops", "op"), ("include", "name")]:
+        if patterns := getattr(policy, option):
+            out.add(~_matching(body.graph, field, patterns), reasons.NOT_INCLUDED, option=option)
+    for option, field in [("exclude_ops", "op"), ("exclude", "name")]:
+        if patterns := getattr(policy, option):
+            out.add(_matching(body.graph, field, patterns), reasons.EXCLUDED, option=option)
+            holders = _functions_matching(body.module, field, patterns)
+            out.add(masks.runs_any(body, holders), reasons.EXCLUDED_IN_CALLEE, option=option)
 
 
-def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    expression = re.compile("|".join(map(fnmatch.translate, patterns)))
-    return lambda text: expression.match(text) is not None
+@analysis
+def _functions_matching(module: Module, field: str, patterns: tuple[str, ...]) -> set[str]:
+    """The functions that run a matching node, at any depth."""
+    found: set[str] = set()
+    for name in calls.bottom_up(module):
+        runs_one = not found.isdisjoint(calls.call_graph(module)[name])
+        if runs_one or _matching(module.functions[name].graph, field, patterns).any():
+            found.add(name)
+    return found
+
+
+def _matching(graph: Graph, field: str, patterns: Iterable[str]) -> Mask:
+    """The nodes whose `op` or `name` matches one of these globs."""
+    matches = re.compile("|".join(map(fnmatch.translate, patterns))).match
+    if field == "op":
+        return index.kinds(graph).map(lambda node: bool(matches(node.op)))
+    return np.fromiter((bool(matches(node.name)) for node in graph), np.bool_, len(graph))
 
 
 def _avoid_hazards(body: Body, policy: Policy, out: Exclusions) -> None:

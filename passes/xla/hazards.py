@@ -34,13 +34,8 @@ _NAN_TESTS = frozenset({"IsNan", "IsFinite", "CheckNumerics", "CheckNumericsV2"}
 
 def hazards(body: Body, *, untested_ops: bool, random_ops: bool, dynamic_shapes: bool) -> Mapping[str, Remark]:
     """The nodes that the stricter rules keep out of XLA, each with the first rule that does."""
-    return _hazards(
-        body,
-        _in_functions(body.module, untested_ops, random_ops, dynamic_shapes),
-        untested_ops,
-        random_ops,
-        dynamic_shapes,
-    )
+    rules = untested_ops, random_ops, dynamic_shapes
+    return _hazards(body, _in_functions(body.module, *rules), *rules)
 
 
 @analysis
@@ -117,10 +112,7 @@ def _testing_for_nan(module: Module) -> set[str | None]:
 
 def _by_shape(body: Body) -> Iterator[tuple[Reason, Mask]]:
     graph, edges, found = body.graph, index.edges(body.graph), variability(body)
-    shaping = self_shaping(body.module)
-    sources = index.kinds(graph).map(
-        lambda node: node.op in DATA_SHAPED or not shaping.isdisjoint(calls.callees(body.module, node))
-    )
+    sources = index.is_op(graph, DATA_SHAPED) | masks.runs_any(body, self_shaping(body.module))
     yield DYNAMIC_SHAPE, sources | masks.readers(graph, found.shape[edges.source] & (edges.slot != index.CONTROL))
     yield VARYING_CONSTANT, masks.readers(graph, varying_constants(body, found))
     functional = (graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, ops.BRANCHES_AND_LOOPS)).tolist())

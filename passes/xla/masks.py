@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 import numpy as np
 
-from passman.ir import Body, DType, Graph, Node, index
+from passman.ir import Body, DType, Graph, Node, calls, index
 from passman.ir.index import Mask
 from passman.passes.xla import marks
 
@@ -19,6 +21,11 @@ def readers(graph: Graph, chosen_edges: Mask) -> Mask:
 def touches(body: Body, dtype: DType) -> Mask:
     """The nodes with an input or an output of this type."""
     return index.kinds(body.graph).map(lambda node: marks.has_port(body.module, node, dtype))
+
+
+def runs_any(body: Body, functions: Set[str]) -> Mask:
+    """The nodes that refer to one of these functions."""
+    return index.kinds(body.graph).map(lambda node: not functions.isdisjoint(calls.callees(body.module, node)))
 
 
 def forwards_reference(body: Body) -> Mask:

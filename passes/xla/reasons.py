@@ -65,6 +65,9 @@ NOT_REQUESTED = Reason(
 )
 NOT_INCLUDED = Reason("not-included", "it matches nothing in the option {option}", "widen {option}")
 EXCLUDED = Reason("excluded", "it matches the option {option}", "narrow {option}")
+EXCLUDED_IN_CALLEE = Reason(
+    "excluded-in-callee", "it runs a function with a node that matches the option {option}", "narrow {option}"
+)
 OUT_OF_FUEL = Reason("out-of-fuel", "the fuel ran out before it", "raise fuel")
 
 # Its tensor list cannot be compiled.

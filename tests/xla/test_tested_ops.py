@@ -15,8 +15,8 @@ UNARY = """Abs Atan Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity IsFinite
     Neg OnesLike PreventGradient Rank Relu Relu6 Round Selu Shape Sigmoid Sign Sin Sinh Size Snapshot Softmax Softplus
     Softsign Square StopGradient Tan Tanh ZerosLike"""
 POSITIVE = "Log Log1p Reciprocal Rsqrt Sqrt"
-BINARY = """Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor DivNoNan EluGrad Equal Greater GreaterEqual LeakyReluGrad Less
-    LessEqual Maximum Minimum Mul MulNoNan NotEqual ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SigmoidGrad
+BINARY = """Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor DivNoNan EluGrad Equal Greater GreaterEqual LeakyReluGrad
+    Less LessEqual Maximum Minimum Mul MulNoNan NotEqual ReciprocalGrad Relu6Grad ReluGrad RsqrtGrad SigmoidGrad
     SoftplusGrad SqrtGrad SquaredDifference Sub TanhGrad"""
 WINDOW = {"strides": [1, 2, 2, 1], "padding": "SAME"}
 POOL = {"ksize": [1, 3, 3, 1], **WINDOW}

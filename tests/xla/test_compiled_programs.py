@@ -1,0 +1,69 @@
+"""Random programs give the same answers, and leave the same values in their variables, once they are compiled."""
+
+import attrs
+import pytest
+from hypothesis import assume, event, given
+from hypothesis import strategies as st
+from support import run
+from xla import programs
+
+from passman import ir
+from passman.passes.encapsulate import Encapsulate
+from passman.passes.mark_for_compilation import MarkForCompilation
+from passman.passes.xla import must_compile
+
+v1 = pytest.importorskip("tensorflow").compat.v1
+
+MARKERS = st.builds(
+    MarkForCompilation,
+    strict=st.just(True),
+    exclude=st.just(("init*", "state*")),
+    min_size=st.sampled_from([2, 1, 4]),
+    max_size=st.sampled_from([None, None, 6]),
+    decluster=st.booleans(),
+    tensor_lists=st.booleans(),
+)
+PAIRS = st.lists(st.integers(-3, 3), min_size=2, max_size=2)
+
+
+def with_signatures(module, **signatures):
+    names = [name for each in signatures.values() for name in (*each.roots, *(v.node for v in each.inputs.values()))]
+    graph = attrs.evolve(module.graph, signatures=signatures).exporting(names)
+    return module.with_graphs({None: graph})
+
+
+def signature(feeds, fetches):
+    return ir.Signature(*({name: ir.Value.parse(name) for name in names} for names in (feeds, fetches)))
+
+
+def history(data, runs, optimize):
+    """The answers of each run, and the variables after it."""
+    config = v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
+    # This optimizer sums through a fed node, with or without compiled calls.
+    config.graph_options.rewrite_options.arithmetic_optimization = config.graph_options.rewrite_options.OFF
+    if not optimize:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    with v1.Graph().as_default(), v1.Session(config=config) as session:
+        v1.import_graph_def(v1.GraphDef.FromString(data), name="")
+        session.run("init")
+        return [[each.tolist() for each in (*session.run(*run), session.run("state:0"))] for run in runs]
+
+
+@programs.costly
+@given(programs.blocks(2), st.booleans(), MARKERS, st.data())
+def test_answers_and_variables_are_the_same(block, functional, marker, data):
+    graph, values = programs.build(block, functional)
+    runs = [(["out:0", "done:0"], {"x:0": data.draw(PAIRS), "y:0": data.draw(PAIRS)}) for _ in range(2)]
+    signatures = {"main": signature(runs[0][1], runs[0][0])}
+    inner, use = data.draw(st.sampled_from(values)), data.draw(st.sampled_from(["none", "fetch", "feed"]))
+    if use != "none" and inner not in ("x:0", "y:0"):
+        runs.append(([inner], runs[0][1]) if use == "fetch" else (runs[0][0], {**runs[0][1], inner: [7, -7]}))
+        signatures[use] = signature(runs[-1][1], runs[-1][0])
+
+    module = with_signatures(ir.from_bytes(graph.SerializeToString()), **signatures)
+    module = run([marker, Encapsulate(marker.min_size)], module, "CPU:0").module
+    compiled = {body.name for body in module.bodies() if any(map(must_compile, body))}
+    assume(compiled)
+    event("a function holds a compiled call" if compiled - {None} else "only the top graph holds a compiled call")
+    assert history(ir.to_bytes(module), runs, optimize=True) == history(graph.SerializeToString(), runs, optimize=False)
