@@ -95,7 +95,7 @@ def check_calls(module: Module) -> None:
 
 def has_effects(module: Module, node: Node) -> bool:
     """Whether a node may read or change state, or fail on purpose. An op that passman does not know may."""
-    return _has_effects(module, node, pure_functions(module))
+    return _has_effects(module, node, pure_functions(module) if callees(module, node) else frozenset())
 
 
 @analysis
