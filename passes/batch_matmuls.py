@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -27,9 +27,8 @@ class BatchMatmuls(Pass):
     max_rows: int = option(128, "leave alone a MatMul that is known to have more rows than this")
 
     def run(self, module: Module, context: Context) -> Module:
-        for rewrite in (_Sums, _Stacks):
-            module = module.rewrite(lambda edit, rewrite=rewrite: rewrite(self, edit, context).run())  # type: ignore[misc]
-        return module
+        summed = module.rewrite(lambda edit: _Sums(self, edit, context).run())
+        return summed.rewrite(lambda edit: _Stacks(self, edit, context).run())
 
 
 @attrs.frozen
@@ -54,8 +53,8 @@ class _Rewrite:
     def is_thin(self, value: Value, axis: int = 0) -> bool:
         return (self.rows(value, axis) or 0) <= self.options.max_rows
 
-    def add(self, like: Node, op: str, *inputs: Value | Node, **attributes: object) -> Node:
-        return self.edit.add(op, *inputs, name=f"{like.name}/batched/{op}", device=like.device, **attributes)  # type: ignore[arg-type]
+    def add(self, like: Node, op: str, *inputs: Value | Node, **attributes: Any) -> Node:
+        return self.edit.add(op, *inputs, name=f"{like.name}/batched/{op}", device=like.device, **attributes)
 
     def constant(self, like: Node, values: int | list[int]) -> Node:
         return self.edit.constant(values, DType.INT32, name=f"{like.name}/batched/Const", device=like.device)
@@ -147,9 +146,8 @@ class _Stacks(_Rewrite):
         for node in hazards.in_order(graph, index.is_op(graph, {"MatMul"})):
             if self.is_free(node) and not node.attrs["transpose_a"]:
                 layer = _Layer(node, self.bias_after(node) or node)
-                alike[
-                    node.inputs[1], node.attrs["transpose_b"], node.device, layer.last.op, layer.last.inputs[1]
-                ].append(layer)
+                operands = (node.inputs[1], layer.last.inputs[1], node.attrs["transpose_b"])
+                alike[layer.last.op, node.device, operands].append(layer)
         groups = [layers for layers in alike.values() if len(layers) >= self.options.min_count]
         groups = [layers for layers in groups if all(self.is_thin(layer.product.inputs[0]) for layer in layers)]
         for layers in _independent(self.edit.body, groups) if groups else ():

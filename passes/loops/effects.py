@@ -37,7 +37,7 @@ def writes_around_calls(body: Body) -> bool:
 
 @analysis
 def after_loose_writes(body: Body) -> index.Mask:
-    """What follows a call or a branch with a write that only its results wait for. No control edge can wait for that."""
+    """What follows a call or a branch with a write that is no target, so that no control edge can wait for it."""
     module = body.module
 
     def is_loose(node: Node) -> bool:

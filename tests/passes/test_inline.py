@@ -146,7 +146,11 @@ def test_tensors_that_a_gradient_captures_stay_in_their_function_except_in_the_t
     inner = negation("inner")
     inner = attrs.evolve(inner, graph=inner.graph.exporting(["Neg"]))
     outer = function("outer", lambda e, a: call(e, inner, a), library=library(inner))
-    module = attrs.evolve(calling(outer).with_functions([inner]), exported_functions=frozenset({"outer", "inner"}))
-    result = run("inline", module).module
-    assert result.functions["outer"] is outer
-    assert listing(run("forward-identities", result).module)["Abs"] == "Abs(call/call/Neg)"
+    result = run("inline", calling(outer).with_functions([inner]))
+    assert "a custom gradient captures" in messages(result)
+    assert listing(result.module)["Abs"] == "Abs(call/call/Neg)"
+
+
+def test_a_function_that_the_object_graph_names_stays_a_call():
+    module = attrs.evolve(calling(negation()), exported_functions=frozenset({"f"}))
+    assert run("inline", module).module is module

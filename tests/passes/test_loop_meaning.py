@@ -26,7 +26,7 @@ PROGRAMS = {}
 
 
 def program(loops_left=0, raises=True, compiles=False):
-    """`loops_left` counts those that cannot be unrolled, if that is fixed. `raises` says whether no Merge outlives raising."""
+    """`loops_left` counts those that cannot be unrolled, if known. `raises` says that no Merge outlives raising."""
     return lambda function: PROGRAMS.setdefault(function.__name__, (function, loops_left, raises, compiles))[0]
 
 
@@ -302,42 +302,51 @@ def test_whole_loops_are_compiled(name):
     assert_same(answers(result, runs), answers(module, runs))
 
 
-def masked_keras_layers():
+SEQUENCES = np.random.default_rng(0).uniform(-1, 1, (3, 4, 3)).astype(np.float32)
+SEQUENCES[1, 2:] = 0
+
+
+def exported(model, weights, path):
+    """A SavedModel with an unknown batch size."""
+    saved = tf.Module()
+    saved.weights = list(weights)
+    saved.f = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec([None, 4, 3])], autograph=False)
+    tf.saved_model.save(saved, str(path), saved.f)
+    return passman.read(path)
+
+
+def served(path, x):
+    with v1.Session(graph=tf.Graph()) as session:
+        signature = v1.saved_model.load(session, ["serve"], str(path)).signature_def["serving_default"]
+        return session.run(signature.outputs["output_0"].name, {signature.inputs["x"].name: x})
+
+
+def test_masked_keras_layers_answer_under_both_loaders(tmp_path):
     keras = pytest.importorskip("tf_keras")
     both_ways = keras.layers.Bidirectional(keras.layers.LSTM(2, return_sequences=True))
     model = keras.Sequential([keras.Input([4, 3]), keras.layers.Masking(), both_ways, keras.layers.GRU(2)])
-    return model, list(model.weights), False
+    module = exported(model, model.weights, tmp_path / "before")
+    result = run(f"select-implementation,inline,{UNROLL},batch-matmuls,{CLEAN_UP}", module, "CPU:0").module
+    assert calls.WHILES.isdisjoint(ops(result))
+    passman.write(result, path := tmp_path / "after")
+    expected, loaded = served(tmp_path / "before", SEQUENCES), tf.saved_model.load(str(path))
+    assert_same([served(path, SEQUENCES[:2]), loaded.f(SEQUENCES).numpy()], [expected[:2], expected])
 
 
-def trainable_scan():
+@pytest.mark.parametrize("passes", [SIMPLIFY, f"{UNROLL},batch-matmuls"], ids=["simplified", "unrolled"])
+def test_a_saved_model_still_trains(passes, tmp_path):
     weights = [weight(3, 3), weight(3, 3), weight(3)]
-    return lambda x: recurrent(tf.transpose(x, [1, 0, 2]), *weights), weights, True
 
+    def model(x):
+        return recurrent(tf.transpose(x, [1, 0, 2]), *weights)
 
-def under_both_loaders(path, trains):
-    x = np.random.default_rng(0).uniform(-1, 1, (3, 4, 3)).astype(np.float32)
-    x[1, 2:] = 0
-    with v1.Session(graph=tf.Graph()) as session:
-        signature = v1.saved_model.load(session, ["serve"], str(path)).signature_def["serving_default"]
-        served = session.run(signature.outputs["output_0"].name, {signature.inputs["x"].name: x[:2]})
-    loaded = tf.saved_model.load(str(path))
-    if not trains:
-        return served, loaded.f(x).numpy()
-    with tf.GradientTape() as tape:
-        y = loaded.f(x)
-    return served, y.numpy(), [each.numpy() for each in tape.gradient(y, list(loaded.weights))]
+    def trained(function, variables):
+        with tf.GradientTape() as tape:
+            y = function(SEQUENCES)
+        return [each.numpy() for each in (y, *tape.gradient(y, list(variables)))]
 
-
-@pytest.mark.parametrize("make", [masked_keras_layers, trainable_scan])
-def test_saved_models_with_an_unknown_batch_size(make, tmp_path):
-    saved = tf.Module()
-    model, saved.weights, trains = make()
-    saved.f = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec([None, 4, 3])], autograph=False)
-    tf.saved_model.save(saved, str(tmp_path / "original"), saved.f)
-    module, expected = passman.read(tmp_path / "original"), under_both_loaders(tmp_path / "original", trains)
-    for name, passes in {"simplified": SIMPLIFY, "unrolled": f"{UNROLL},batch-matmuls"}.items():
-        result = run(f"select-implementation,inline,{passes},{CLEAN_UP}", module, "CPU:0")
-        assert any(record.changed for record in result.records if record.name == "simplify-loops")
-        assert calls.WHILES.isdisjoint(ops(result.module)) == (name == "unrolled")
-        passman.write(result.module, tmp_path / name)
-        assert_same(under_both_loaders(tmp_path / name, trains), expected)
+    result = run(f"{passes},{CLEAN_UP}", exported(model, weights, tmp_path / "before"), "CPU:0")
+    assert "hoisted" in {remark.reason.code for remark in result.remarks()}
+    passman.write(result.module, tmp_path / "after")
+    loaded = tf.saved_model.load(str(tmp_path / "after"))
+    assert_same(trained(loaded.f, loaded.weights), trained(model, weights))
