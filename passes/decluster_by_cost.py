@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 import attrs
 
 from passman import Context, Cost, Pass, Reason, Remark, option
-from passman.ir import Body, DType, Graph, Module, index
+from passman.ir import Body, DType, Editor, Graph, Module, index
 from passman.passes.xla import marks
 
 Place = tuple[str | None, str]  # a body, and the name of a node or of an XLA cluster in it
@@ -39,13 +39,15 @@ class DeclusterByCost(Pass):
     trials: int = option(4, "how many of the largest XLA clusters to judge by the whole step as well")
 
     def run(self, module: Module, context: Context) -> Module:
+        given = module
         bare = module.with_graphs({body.name: marks.without_xla_clusters(body.graph) for body in module.bodies()})
         plain = None if bare is module else context.estimate(bare)
         if plain and plain.timeline:
             before = _seconds_by_node(plain)
             module = self._cut_at_slow_ops(module, before, context) if self.cut else module
             module = self._drop_unprofitable(module, before, context)
-        return self._try_without_the_largest(module, context)
+        result = self._try_without_the_largest(module, context)
+        return result if result is given else result.rewrite(lambda edit: _lift_barriers(edit, given))
 
     def _cut_at_slow_ops(self, module: Module, before: Mapping[Place, float], context: Context) -> Module:
         after, graphs = _seconds_by_node(context.estimate(module)), {}
@@ -133,6 +135,14 @@ def _cut(graph: Graph, cuts: Collection[str]) -> Graph:
             values[key] = marks.marked(node.attrs, key[1])
         pieces.append(attrs.evolve(node, attrs=values[key]))
     return graph.with_same_edges(nodes=tuple(pieces))
+
+
+def _lift_barriers(edit: Editor, given: Module) -> None:
+    """Outside its XLA cluster a barrier has no purpose, and TensorFlow would compile it on its own."""
+    graph = edit.body.graph
+    for node in (graph.nodes[n] for n in index.is_op(graph, {"XlaOptimizationBarrier"}).nonzero()[0].tolist()):
+        if marks.xla_cluster(given.body(edit.body.name).graph[node.name]) and not marks.xla_cluster(node):
+            edit.update(node, op="IdentityN", attrs=node.attrs.without("_gradient_op_type"))
 
 
 def _explain(context: Context, reason: Reason, place: Place, members: list[str], before: float, after: float) -> None:

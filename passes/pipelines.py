@@ -2,21 +2,28 @@
 
 NONE = "()"
 
-CLEAN_UP = """
-inline, forward-identities, fold-constants, fold-batch-norm, fold-padding, merge-duplicates, prune
-"""
+CLEAN_UP = "inline, forward-identities, fold-constants, fold-batch-norm, fold-padding, merge-duplicates, prune"
+
+_PREPARE = "clean-up, raise-control-flow, simplify-loops, clean-up"
 
 # XLA's compile time grows faster than its input, hence the size limit.
-COMPILE = """
-mark-for-compilation{strict, tensor_lists, max_size=20000}, select-by-cost, decluster-by-cost, prune, encapsulate
-"""
+_MARK = "mark-for-compilation{strict, tensor_lists, max_size=10000}"
 
-DEFAULT = """
+COMPILE = f"{_MARK}, select-by-cost, decluster-by-cost, prune, encapsulate"
+
+# For when the estimates are wrong: only the plainest rewrites, and only hopeless XLA clusters left out.
+_COMPILE_ALL = (
+    f"{_MARK}, select-by-cost{{margin=0.4}}, decluster-by-cost{{margin=-1, cut=false, trials=0}}, prune, encapsulate"
+)
+
+# A prediction about XLA is less sure than one about TensorFlow's own kernels, so compiling needs a wider margin.
+DEFAULT = f"""
 select-implementation,
-place{write=unmet},
-best-of{margin=0.1}(
-    sequence{title="cleaning up"}(clean-up),
-    sequence{title="compiling"}(clean-up, raise-control-flow, simplify-loops, compile),
-    sequence{title="unrolling"}(clean-up, raise-control-flow, unroll-loops, clean-up),
+place{{write=unmet}},
+best-of{{margin=0.03}}(
+    sequence{{title="cleaning up"}}(clean-up),
+    sequence{{title="compiling"}}({_PREPARE}, keep-if-cheaper{{margin=0.12}}(sequence{{title="XLA"}}(compile))),
+    sequence{{title="unrolling"}}({_PREPARE}, unroll-loops, clean-up, batch-matmuls, merge-duplicates),
+    sequence{{title="compiling everything"}}(if-measured({_PREPARE}, {_COMPILE_ALL})),
 )
 """

@@ -74,7 +74,7 @@ def _trials() -> Iterator[tuple[_Trial, Module]]:
             work = work_of(programs.op_of(probe))
             for compiled in (False, True)[: 1 + probe.can_compile]:
                 guess, _ = built_in_profile("cpu").rate(work.families, compiled).time(work.ops, work.nbytes, 2)
-                if not compiled or guess > _LEAST_COMPILED_SECONDS or FAMILIES[family].fusion is Fusion.NONE:
+                if not (compiled and _is_loop(family)) or guess > _LEAST_COMPILED_SECONDS:
                     count = min(max(int(_PROBE_SECONDS / guess), 3), _MOST_COPIES[compiled])
                     module, calls = programs.copies(probe, count, compiled)
                     yield _Trial(probe, family, work, compiled, count, calls), module
@@ -144,8 +144,11 @@ def _samples(trials: list[_Trial], costs: Costs) -> dict[tuple[str, bool], list[
 
 def _fit_family(family: str, samples: list[Sample], table: Mapping[str, Rate], compiled: bool) -> Rate:
     """Only for products and windows do arithmetic and traffic vary apart, so only there can both be solved for."""
-    is_loop = compiled and FAMILIES[family].fusion is not Fusion.NONE  # not a library call, so all but free to start
-    known = table["control"] if is_loop else Rate(fixed_seconds=min(sample.seconds for sample in samples))
+    known = (
+        table["control"]
+        if compiled and _is_loop(family)
+        else Rate(fixed_seconds=min(sample.seconds for sample in samples))
+    )
     ancestry, cores = Work(family).families, local_cores()
     if "matmul" in ancestry[1:]:  # its few samples could be explained by arithmetic that no core can do
         known = attrs.evolve(known, ops_per_second=_HEADROOM * table["matmul"].ops_per_second)
@@ -156,6 +159,11 @@ def _fit_family(family: str, samples: list[Sample], table: Mapping[str, Rate], c
         known = attrs.evolve(known, bytes_per_second=table["elementwise"].bytes_per_second)
         return fit(samples, cores, known, [(OPS,)])
     return fit(samples, cores, known, [(BYTES,)])
+
+
+def _is_loop(family: str) -> bool:
+    """Whether XLA writes a plain loop for it, which is all but free to start. Others call a library, or lock a variable."""
+    return FAMILIES[family].fusion is not Fusion.NONE and family != "update"
 
 
 def _per(costs: Costs, longer: Hashable, shorter: Hashable, count: int) -> float:

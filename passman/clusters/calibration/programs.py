@@ -129,11 +129,13 @@ def program(
     edit, waits = Module().body().edit(), list[Node]()
     values = [edit.add("ReadVariableOp", _variable(edit, shape), dtype="float32").output() for shape in shapes]
     if compiled:
-        _define(edit, "work", [DType.FLOAT32] * len(values), lambda e, v: [build(e, v).output()])
+        dtypes = [DType.RESOURCE] * handles + [DType.FLOAT32] * (len(values) - handles)
+        _define(edit, "work", dtypes, lambda e, v: [build(e, v).output()] if not handles else build(e, v))
     for _ in range(count):
         values[:handles] = [_variable(edit, shape) for shape in shapes[:handles]]
         if compiled:
-            node = edit.add("StatefulPartitionedCall", *values, f="work", Tout=["float32"], _XlaMustCompile=True)
+            results = [] if handles else ["float32"]
+            node = edit.add("StatefulPartitionedCall", *values, f="work", Tout=results, _XlaMustCompile=True)
         else:
             node = build(edit, values)
         waits = [edit.update(node, controls=waits)]
@@ -142,13 +144,17 @@ def program(
 
 
 def _define(
-    outer: Editor, name: str, dtypes: Sequence[DType], build: Callable[[Editor, list[Value]], list[Value]]
+    outer: Editor, name: str, dtypes: Sequence[DType], build: Callable[[Editor, list[Value]], list[Value] | Node]
 ) -> None:
+    """`build` gives the function's results, or the one node that it runs for its effect."""
     edit = Module().body().edit()
-    params = [edit.insert(Function.parameter(f"x{n}", dtype, n)).output() for n, dtype in enumerate(dtypes)]
-    results = [(value, edit.dtype(value) or DType.FLOAT32) for value in build(edit, params)]
-    for function in (*edit.new_functions, Function.build(name, edit.graph(), results)):
-        outer.define(function)
+    made = build(edit, [edit.insert(Function.parameter(f"x{n}", dtype, n)).output() for n, dtype in enumerate(dtypes)])
+    if isinstance(made, Node):
+        function = Function.build(name, edit.graph(), (), targets=[made.name], is_stateful=True)
+    else:
+        function = Function.build(name, edit.graph(), [(value, edit.dtype(value) or DType.FLOAT32) for value in made])
+    for each in (*edit.new_functions, function):
+        outer.define(each)
 
 
 def _variable(edit: Editor, shape: tuple[int, ...]) -> Value:
