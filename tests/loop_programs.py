@@ -1,5 +1,7 @@
 """Programs with loops and branches, traced in either of TensorFlow's styles, and a way to compare their answers."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support import run
@@ -22,18 +24,24 @@ RUNS = [
 ]
 
 
-def traced(program, switches=False, batch=None):
-    """The module in which `program(x, n, p)` computes `out_0`, `out_1` and so on."""
+@contextlib.contextmanager
+def style(switches):
+    """Trace control flow as Switch and Merge, or as While and If."""
     was_functional = v1.control_flow_v2_enabled()
     (v1.disable_control_flow_v2 if switches else v1.enable_control_flow_v2)()
     try:
-        with tf.Graph().as_default() as graph:
-            x = v1.placeholder(tf.float32, [4, batch, 3], "x")
-            results = tf.nest.flatten(program(x, v1.placeholder(tf.int32, [], "n"), v1.placeholder(tf.bool, [], "p")))
-            names = [tf.identity(result, name=f"out_{k}").name for k, result in enumerate(results)]
-            v1.global_variables_initializer()
+        yield
     finally:
         (v1.enable_control_flow_v2 if was_functional else v1.disable_control_flow_v2)()
+
+
+def traced(program, switches=False, batch=None):
+    """The module in which `program(x, n, p)` computes `out_0`, `out_1` and so on."""
+    with style(switches), tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [4, batch, 3], "x")
+        results = tf.nest.flatten(program(x, v1.placeholder(tf.int32, [], "n"), v1.placeholder(tf.bool, [], "p")))
+        names = [tf.identity(result, name=f"out_{k}").name for k, result in enumerate(results)]
+        v1.global_variables_initializer()
     return ir.with_step(ir.from_bytes(graph.as_graph_def().SerializeToString()), fetches=names)
 
 

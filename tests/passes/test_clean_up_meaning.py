@@ -4,14 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from loop_programs import style, tf, v1
 from support import run
 
 import passman
 from passman import ir
 from passman.ir import calls
-
-tf = pytest.importorskip("tensorflow")
-v1 = tf.compat.v1
 
 CLEAN_UP = (
     "select-implementation,inline,forward-identities,fold-constants,merge-duplicates,fold-padding,fold-batch-norm,prune"
@@ -26,9 +24,8 @@ def cleaned(module, passes=CLEAN_UP):
 
 @pytest.fixture
 def switch_and_merge():
-    v1.disable_control_flow_v2()
-    yield
-    v1.enable_control_flow_v2()
+    with style(switches=True):
+        yield
 
 
 def session_answers(graph_def, runs):

@@ -12,6 +12,7 @@ from loop_programs import (
     ops,
     recurrent,
     repeat,
+    style,
     tf,
     traced,
     v1,
@@ -350,3 +351,17 @@ def test_a_saved_model_still_trains(passes, tmp_path):
     passman.write(result.module, tmp_path / "after")
     loaded = tf.saved_model.load(str(tmp_path / "after"))
     assert_same(trained(loaded.f, loaded.weights), trained(model, weights))
+
+
+def test_a_saved_model_with_control_flow_contexts_loads(tmp_path):
+    """Its collections name the nodes of each Switch/Merge loop and cond, and both loaders look them up."""
+    with style(switches=True), v1.Session(graph=tf.Graph()) as session:
+        x = v1.placeholder(tf.float32, [None, 4, 3])
+        (y,) = branch_in_loop(tf.cond(x[0, 0, 0] > 0, lambda: x + 1, lambda: -x), None, None)
+        v1.saved_model.simple_save(session, str(tmp_path / "before"), {"x": x}, {"output_0": y})
+        expected = session.run(y, {x: SEQUENCES})
+    result = run(f"{UNROLL},{CLEAN_UP}", passman.read(tmp_path / "before"), "CPU:0")
+    assert "raised" in {remark.reason.code for remark in result.remarks()}
+    passman.write(result.module, path := tmp_path / "after")
+    loaded = tf.saved_model.load(str(path)).signatures["serving_default"]
+    assert_same([served(path, SEQUENCES), loaded(x=tf.constant(SEQUENCES))["output_0"].numpy()], [expected] * 2)
