@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -25,7 +25,7 @@ class Attrs(Mapping[str, Any]):
     spelling: Mapping[str, bytes]
 
     def __init__(self, values: Mapping[str, Attribute] = {}, spelling: Mapping[str, bytes] = {}) -> None:
-        self.__attrs_init__(dict(values), spelling)  # type: ignore[attr-defined]
+        self.__attrs_init__(dict(values), spelling)
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -88,7 +88,7 @@ class Attrs(Mapping[str, Any]):
         return tuple(name for reference in references for name in (reference.name, *reference.attrs.callees))
 
     @functools.cached_property
-    def _bits(self) -> frozenset[tuple[str, Hashable]]:
+    def _bits(self) -> frozenset[tuple[str, object]]:
         return frozenset((name, _bits(value)) for name, value in self._values.items())
 
 
@@ -119,14 +119,15 @@ Attribute: TypeAlias = Scalar | tuple[Scalar, ...] | AttrRef | Opaque
 
 _TYPING = frozenset({DType, int, bool, FuncRef, AttrRef})
 _CHOOSING_KERNEL = frozenset({"_kernel", "data_format", "bad_indices_policy"})  # the only strings that can
-_shared_set = functools.lru_cache(maxsize=4096)(frozenset)  # thousands of attribute sets have one typing
+# Thousands of attribute sets have one typing.
+_shared_set: Callable[[Any], Hashable] = functools.lru_cache(maxsize=4096)(frozenset)
 
 
-def _layout(value: Any) -> Hashable:
+def _layout(value: Any) -> object:
     return value if type(value) is str else frozenset(map(type, value)) if type(value) is tuple else type(value)
 
 
-def _bits(value: Any) -> Hashable:
+def _bits(value: Any) -> object:
     if type(value) is tuple:
         return tuple(map(_bits, value))
     return type(value), struct.pack("d", value) if isinstance(value, float) else value

@@ -102,8 +102,8 @@ def _is_of_type(value: object, kind: str) -> bool:
 def _edges(body: Body) -> Iterator[tuple[str, str]]:
     graph, edges, kinds = body.graph, index.edges(body.graph), index.kinds(body.graph)
     ports = [body.ports(node) for node in kinds.values]
-    takes, wanted = _table([p and p.inputs for p in ports], kinds.ids)
-    gives, given = _table([p and p.outputs for p in ports], kinds.ids)
+    takes, wanted = _table([p.inputs if p else None for p in ports], kinds.ids)
+    gives, given = _table([p.outputs if p else None for p in ports], kinds.ids)
     data = np.flatnonzero(edges.slot != index.CONTROL)
     source, port, target, slot = (column[data] for column in edges[:4])
 

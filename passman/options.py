@@ -142,8 +142,7 @@ def describe(kind: Any) -> str:
     if typing.get_origin(kind) in (typing.Union, types.UnionType):
         return " or ".join(map(describe, arguments))
     words = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "none"}
-    words |= {Any: "any value"}  # type: ignore[dict-item]
-    return words.get(kind) or f"a {getattr(kind, '__name__', kind)}"
+    return "any value" if kind is Any else words.get(kind) or f"a {getattr(kind, '__name__', kind)}"
 
 
 def _with_type(cls: type, field: attrs.Attribute[Any]) -> attrs.Attribute[Any]:

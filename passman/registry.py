@@ -125,5 +125,5 @@ def refresh() -> None:
 
 
 @functools.cache
-def _entry_points() -> metadata.EntryPoints:
+def _entry_points() -> Any:  # its class differs between Python 3.11 and 3.12
     return metadata.entry_points()

@@ -36,7 +36,7 @@ def without_interface(module: Module) -> Module:
         _trim(meta)
         references.rename_all(meta, note)
     top = module.graph
-    signatures = {k: s for k, s in top.signatures.items() if k.startswith((INTERNAL, _INITIALIZER)) and k != STEP}
+    signatures = {k: s for k, s in top.signatures.items() if k.startswith(INTERNAL) and k != STEP}
     graphs = {body.name: body.graph.with_same_edges(exports={}) for body in module.bodies() if body.graph.exports}
     graphs[None] = top.with_same_edges(
         signatures=signatures, exports={k: v for k, v in top.exports.items() if k in named}
@@ -56,8 +56,11 @@ def _trim(meta: Message) -> None:
         meta.ClearField("object_graph_def")
         meta.graph_def.library.ClearField("registered_gradients")  # the object graph said what they capture
     meta.meta_info_def.ClearField("function_aliases")
-    for name in set(meta.signature_def) - {_INITIALIZER}:
-        del meta.signature_def[name]
+    if _INITIALIZER in meta.signature_def:
+        # With no object graph, tf.saved_model.load would take it for a signature, and fail on the assets that it needs.
+        initializers = [info.name for info in meta.signature_def[_INITIALIZER].outputs.values()]
+        meta.collection_def["saved_model_main_op"].node_list.value[:] = initializers
+    meta.ClearField("signature_def")
     for key in set(meta.collection_def) - _FOR_LOADING:
         if not key.endswith("variables"):
             del meta.collection_def[key]

@@ -55,7 +55,7 @@ class Typing:
     def __init__(self, op: Callable[[str], OpDef | None]) -> None:
         self._op = op
         self._outputs: dict[str, _Outputs] = {}
-        self._known: dict[Hashable, Any] = {}  # large graphs repeat a few forms
+        self._known: dict[Hashable, tuple[Attrs, _Outputs]] = {}  # large graphs repeat a few forms
 
     def said(self, node: Node) -> Attrs:
         """The attributes that the text must give for this node."""
@@ -82,7 +82,6 @@ class Typing:
         return self._recall(node, key)
 
     def _recall(self, node: Node, key: Hashable) -> Attrs:
-        values: Attrs
         values, self._outputs[node.name] = self._known[key]
         return values
 

@@ -69,8 +69,8 @@ class _Parser:
             custom_gradients=frozenset(self.custom_gradients),
             presumed_fetches=frozenset(self.presumed_fetches),
         )
-        drafts = {None: self.draft, **{name: draft for name, (_, draft) in self.functions.items()}}
-        return outline.with_graphs({name: self._finish(draft, outline) for name, draft in drafts.items()})
+        drafts = [(None, self.draft), *((name, draft) for name, (_, draft) in self.functions.items())]
+        return outline.with_graphs({name: self._finish(draft, outline) for name, draft in drafts})
 
     def _finish(self, draft: _Draft, outline: Module) -> Graph:
         for name, position in draft.mentions.items():

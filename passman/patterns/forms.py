@@ -70,7 +70,7 @@ class Pattern(abc.ABC):
 
     def typed(self, dtype: DTypes | None = None, shape: Iterable[int | None] | None = None) -> Pattern:
         """Require one of these dtypes, and a shape that is known to be this one. A size of None allows any."""
-        dtypes = dtype and set(map(DType.of, [dtype] if isinstance(dtype, DType | str) else dtype))
+        dtypes = set(map(DType.of, [dtype] if isinstance(dtype, DType | str) else dtype or ()))
         wanted = Shape(shape)
 
         def test(body: Body, value: Value) -> bool:

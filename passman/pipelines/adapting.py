@@ -32,8 +32,7 @@ def as_pass(source: PassLike) -> Pass:
     if isinstance(source, str | os.PathLike):
         return loading.load(source)
     if attrs.has(type(source)):
-        given = {field.alias: getattr(source, field.name) for field in attrs.fields(type(source)) if field.init}
-        return pass_class(type(source))(**given)
+        return _from_record(source)
     if callable(source):
         function, given = (source.func, source.keywords) if isinstance(source, functools.partial) else (source, {})
         cls = pass_class(function)
@@ -41,6 +40,11 @@ def as_pass(source: PassLike) -> Pass:
     if not isinstance(source, Iterable):
         raise UsageError(f"{source!r} is neither a pass nor a pipeline")
     return combinators.Sequence(source)
+
+
+def _from_record(record: Any) -> Pass:
+    cls = record.__class__
+    return pass_class(cls)(**{field.alias: getattr(record, field.name) for field in attrs.fields(cls) if field.init})
 
 
 @functools.cache
@@ -56,7 +60,7 @@ def pass_class(source: Callable[..., Any]) -> type[Pass]:
     base = Pass if hasattr(source, "run") else BodyPass if hasattr(source, "edit") else None
     if base is None or not attrs.has(source):
         raise UsageError(f"{source.__name__} is not a pass: it must be an attrs class with a `run` or `edit` method")
-    named = {"name": source.name} if isinstance(getattr(source, "name", None), str) else {}
+    named = {"name": name} if isinstance(name := getattr(source, "name", None), str) else {}
     return type(source.__name__, (source, base), {"__doc__": source.__doc__, "__module__": source.__module__, **named})
 
 

@@ -1,4 +1,4 @@
-"""Rewriting and cutting a Keras 3 export, whose ops sit two calls deep."""
+"""Rewriting and cutting SavedModels such as Keras 3 exports, whose ops sit two calls deep."""
 
 from pathlib import Path
 
@@ -52,4 +52,16 @@ def test_a_cut_export_loads_with_its_weights_and_its_new_signature(exported, tmp
     np.testing.assert_allclose(features["features"], model.get_layer("hidden")(X), atol=1e-6)
     [answer] = back.signatures["serving_default"](**features).values()
     np.testing.assert_allclose(answer, model(X), atol=1e-6)
-    assert "serve" in tf.saved_model.load(folder).signatures.keys() - back.signatures.keys()
+    assert list(back.signatures) == ["serving_default"]
+
+
+def test_a_cut_model_still_fills_its_tables_from_its_assets(tmp_path):
+    (tmp_path / "words.txt").write_text("zero\none\ntwo\n")
+    model = tf.Module()
+    words = tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1)
+    model.table = tf.lookup.StaticHashTable(words, -1)
+    serve = tf.function(lambda word: -tf.square(model.table.lookup(word), name="squared"))
+    tf.saved_model.save(model, tmp_path / "whole", serve.get_concrete_function(tf.TensorSpec([], tf.string)))
+    (tmp_path / "words.txt").unlink()
+    part = optimised(tmp_path / "whole", tmp_path / "part", "cut{outputs=squared}")
+    assert part.signatures["serving_default"](word=tf.constant("two"))["squared"] == 4
