@@ -80,7 +80,7 @@ def fuzz(
         progress(str(tally), 1)
     if not tally.changed:
         advice = "steer toward the ops that it matches, or give it other options"
-        raise NeverFired(f"{checker.pass_} never fired in {examples} modules{reason}: {advice}")
+        raise NeverFired(f"the pass never fired in {examples} modules{reason}: {advice}")
     return tally
 
 

@@ -6,20 +6,21 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Iterator
 
-from passman.ir import Body, ModelError, Module, Node, index, sequencing
+from passman.ir import Body, ModelError, Module, Node, analysis, index, sequencing
 from passman.testing.frames import ENTERS, EXITS, frames
 
-_MARK = "_XlaCluster"
+MARK = "_XlaCluster"
 _Part = tuple[str, str]  # of the graph once its XLA clusters are contracted: a kind, and a name
 
 
+@analysis
 def illegal_xla_cluster(module: Module) -> ModelError | None:
     marked = (body for body in module.bodies() if any(map(_cluster, index.forms(body.graph).values)))
     return next((error for body in marked for check in (_members, _cycles) for error in check(body)), None)
 
 
 def _cluster(node: Node) -> str:
-    return str(node.attrs.get(_MARK, ""))
+    return str(node.attrs.get(MARK, ""))
 
 
 def _members(body: Body) -> Iterator[ModelError]:

@@ -18,6 +18,7 @@ from passman.evaluation import Array
 from passman.ir import Editor, Module, Value, index, sequencing
 from passman.ir.steps import STEP
 from passman.testing.inputs import Inputs, variable_name
+from passman.testing.legality import MARK
 from passman.testing.outcome import Outcome, RunError, Trace
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trac
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "printed")
         log.touch()
-        prepared, start, assignments = _assigning(module.rewrite(lambda edit: _print_to(edit, log)), inputs)
+        prepared, start, assignments = _assigning(module.rewrite(lambda edit: _prepare(edit, log)), inputs)
         program = program_of(prepared, inputs.for_step(module))
         outputs = {**program.outputs, **{key: str(value) for key, value in kept.items()}}
         with _session(attrs.evolve(program, initializers=(*program.initializers, assignments), outputs=outputs)) as run:
@@ -63,8 +64,12 @@ def _session(program: Program) -> Iterator[Session]:
         raise RunError(f"in TensorFlow: {sessions.cause_of(error)}") from error
 
 
-def _print_to(edit: Editor, log: Path) -> None:
+def _prepare(edit: Editor, log: Path) -> None:
+    """Print to a file, and drop the marks of XLA clusters, which TensorFlow's own optimizer would make illegal."""
     for node in edit.body:
+        if MARK in node.attrs:
+            op = "IdentityN" if node.op == "XlaOptimizationBarrier" else node.op  # only XLA has a kernel for it
+            edit.update(node, op=op, attrs=node.attrs.without(MARK))
         if node.op == "PrintV2":
             edit.update(node, attrs=node.attrs | {"output_stream": f"file://{log}"})
 

@@ -1,6 +1,7 @@
 """A seeded round of fuzzing for every built-in pass and pipeline. The `long` profile makes it a deep one."""
 
 import pytest
+import support
 from hypothesis import settings
 
 from passman import registry, testing
@@ -10,9 +11,11 @@ ROUNDS = {
     "batch-matmuls": ("batch-matmuls{min_count=2}", "MatMul"),
     "best-of": ("best-of(prune,merge-duplicates,fold-constants)", ""),
     "decluster-by-cost": ("decluster-by-cost", "_XlaCluster"),
+    "default": ("default{best-of.margin=-1}", "api_implements"),
     "encapsulate": ("encapsulate{min_size=1}", "_XlaCluster"),
     "fold-batch-norm": ("fold-batch-norm", "Conv2D>FusedBatchNormV3,MatMul>Mul"),
     "fold-padding": ("fold-padding", "Pad>Conv2D"),
+    "if-measured": ("if-measured(prune,merge-duplicates)", ""),
     "keep-if-cheaper": ("keep-if-cheaper(fold-constants,prune)", ""),
     "pick-device-for-xla": ("pick-device-for-xla", "_XlaCluster"),
     "raise-control-flow": ("raise-control-flow", "Enter,Switch"),
@@ -27,6 +30,10 @@ PLUGINS = registry.plugins(registry.PASSES, registry.PIPELINES)
 BUILT_IN = [name for name, owners in PLUGINS.items() if owners[0].package == "passman" and name not in ("cut", "none")]
 
 
+class Measuring(support.Counting):
+    estimator = support.Counting()
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_it_fires_and_keeps_its_promises(name):
     passes, ops = ROUNDS.get(name, (name, None))
@@ -36,7 +43,8 @@ def test_it_fires_and_keeps_its_promises(name):
         "repeat",
         "sequence",
     )
-    tally = testing.fuzz(passes, ops=ops, examples=settings().max_examples // (10 if is_slow else 2))
+    options = {"cluster": Measuring()} if name == "if-measured" else {}
+    tally = testing.fuzz(passes, ops=ops, **options, examples=settings().max_examples // (10 if is_slow else 2))
     assert tally.not_compared < tally.changed
 
 

@@ -102,4 +102,5 @@ KERNELS: Mapping[str, Callable[..., list[Any]]] = {
     "TensorListReserve": lambda _, shape, count: [TensorList((None,) * int(count), shape)],
     "TensorListSetItem": _set_item,
     "TensorListStack": _stack,
+    "XlaOptimizationBarrier": _forward,
 }

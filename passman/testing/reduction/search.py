@@ -23,6 +23,7 @@ from passman.testing import tensorflow_runs
 from passman.testing.checks import CLUSTER, Checker, as_module
 from passman.testing.failure import Failure
 from passman.testing.inputs import Inputs, variable_name
+from passman.testing.legality import illegal_xla_cluster
 from passman.testing.outcome import RunError
 from passman.testing.reduction import cutting, details, functions
 from passman.testing.reduction.specimen import Specimen
@@ -89,7 +90,7 @@ def blame(checker: Checker, module: Module, inputs: Inputs, progress: Callable[[
 def shrink(failure: Failure, seconds: float = SECONDS, progress: Callable[[str], object] = str) -> Failure:
     search = _Search(failure, time.monotonic() + seconds, progress)
     search.descend()
-    return search.failure
+    return search.failure.with_traceback(None)
 
 
 @attrs.define
@@ -150,6 +151,8 @@ class _Search:
         """Whether a candidate is as sound as the best so far, and fails in the same way. If so, keep its failure."""
         try:
             ir.verify(candidate.module, since=self._best.module)
+            if illegal_xla_cluster(candidate.module) and not illegal_xla_cluster(self._best.module):
+                return False
             attrs.evolve(self._checker, most_trips=candidate.most_trips).examine(candidate.module, candidate.inputs)
         except (ModelError, UsageError):
             return False
