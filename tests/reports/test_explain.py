@@ -93,6 +93,18 @@ def test_an_undone_alternative_is_followed_through_what_it_shares_with_the_winne
     assert node.xla[0].reason == "predicted-slower"
 
 
+def test_an_alternative_that_failed_is_given_as_the_reason():
+    @attrs.frozen
+    class Crash(passman.Pass):
+        def run(self, module, context):
+            raise ValueError("out of luck")
+
+    pipeline = passman.BestOf([passman.Sequence(["mark-for-compilation", Crash()])])
+    verdict = one(run(pipeline, models.cut_in_two()), "first/0").xla[0]
+    assert verdict.reason == "alternative-failed"
+    assert "out of luck" in verdict.message
+
+
 def test_what_a_losing_alternative_did_is_not_told_as_history():
     result = passman.PassManager("best-of(inline)", models.Opinionated(1.0)).run(models.nested_calls())
     node = one(result, "work/0")
