@@ -114,7 +114,8 @@ def conds(body: Body) -> Iterator[Cond]:
     """Merges stay apart unless they share work, so that each still runs only if it is asked for."""
     from networkx.utils import UnionFind  # it is slow to import
 
-    joins, sharing, groups = guards(body).joins, UnionFind(), defaultdict[Hashable, list[Node]](list)
+    joins, groups = guards(body).joins, defaultdict[Hashable, list[Node]](list)
+    sharing: UnionFind[Hashable] = UnionFind()
     for name, predicate in joins.items():
         members = Cond(body, predicate, [body.graph[name]])._members.values()
         sharing.union(name, *((predicate, node.name) for node in members if not _is_trivial(body, node)))

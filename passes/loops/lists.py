@@ -6,7 +6,7 @@ Only the tensors that come out of lists are replaced. A list that something else
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -185,7 +185,7 @@ class _Follower:
 
     # The graph
 
-    def new(self, reader: Node, op: str, *inputs: Value, **attributes: int) -> Node:
+    def new(self, reader: Node, op: str, *inputs: Value, **attributes: Any) -> Node:
         return self.edit.add(op, *inputs, name=f"{reader.name}/{op}", device=reader.device, **attributes)
 
     def once(self, reader: Node, op: str, value: Value, **attributes: int) -> Node:

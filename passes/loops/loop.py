@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import attrs
 
@@ -113,7 +114,7 @@ class Draft:
         self.edit, self.loop = edit, loop
         self.cond, self.body = loop.cond.edit(), loop.body.edit()
         self._added: dict[Value, Node] = {}
-        self._names = functions.unused_names("invariant", loop.cond.graph, loop.body.graph)
+        self._names = functions.unused_names("invariant", loop.cond.graph.ids, loop.body.graph.ids)
 
     def pass_in(self, value: Value, dtype: DType, shape: Shape) -> Value:
         """The parameter by which the body can read a value from outside."""
@@ -131,7 +132,7 @@ class Draft:
         cond, body = self._function(self.cond, kept, added), self._function(self.body, kept, added)
         shapes = node.attrs.get("output_shapes") or [Shape()] * len(loop.params)
         new_shapes = (param.attrs.get("_output_shapes", [Shape()])[0] for param in added)
-        changes = {
+        changes: dict[str, Any] = {
             "cond": FuncRef(cond.name),
             "body": FuncRef(body.name),
             "T": tuple(arg.dtype for arg in body.definition.inputs if arg.dtype),

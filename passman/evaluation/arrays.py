@@ -127,7 +127,7 @@ def _split(attrs: Attrs, axis: Array, x: Array) -> list[Array]:
 
 @implements("Slice")
 def _slice(attrs: Attrs, x: Array, begin: Array, size: Array) -> Array:
-    cuts = []
+    cuts: list[Any] = []
     for length, start, count in zip(x.shape, _vector(begin), _vector(size), strict=True):
         stop = length if count == -1 else start + count
         require(0 <= start <= stop <= length)
