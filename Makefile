@@ -18,7 +18,7 @@ lint: .venv/installed-dev
 	.venv/bin/lint-imports
 
 benchmarks: .venv/installed-dev
-	.venv/bin/python benchmarks/run_all.py build/zoo
+	.venv/bin/python benchmarks/run_all.py build/benchmarks
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv

@@ -10,7 +10,7 @@ import numpy as np
 from passman.ir import index
 from passman.ir.caching import analysis
 from passman.ir.errors import UsageError, suggest
-from passman.ir.graph import Graph, Signature, Value
+from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.module import Module
 from passman.ir.types import DType, Shape
 
@@ -18,6 +18,11 @@ INTERNAL = "passman/"  # starts the name of a signature that is not written as o
 STEP = f"{INTERNAL}step"
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
 _CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
+_VIEWS = frozenset(
+    {"Identity", "IdentityN", "StopGradient", "NoOp", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Pack"}
+    | {"Shape", "ShapeN", "Rank", "Size", "VariableShape", "TensorListLength", "TensorListElementShape"}
+    | {"Const", "ZerosLike", "OnesLike", "Fill", "BroadcastGradientArgs"}
+)
 
 
 def with_step(module: Module, feeds: Mapping[str, Shape] = {}, fetches: Iterable[str] = ()) -> Module:
@@ -85,7 +90,25 @@ def _likely_fetches(graph: Graph, fed: set[str]) -> list[str]:
         unfed = set(_names(graph, index.is_op(graph, _PLACEHOLDERS))) - fed
         runnable = computed & ~index.descendants(graph, unfed)
         computed = runnable if runnable.any() else computed
-    return _names(graph, computed if computed.any() else sinks)
+    # Tracing loops and gradients leaves many views behind. One that waits for an update is how a step is run, though.
+    waits = index.descendants(graph, _names(graph, index.kinds(graph).map(_is_update)))
+    meant = computed & (waits | ~side_views(graph))
+    return _names(graph, next((chosen for chosen in (meant, computed) if chosen.any()), sinks))
+
+
+def _is_update(node: Node) -> bool:
+    return "Apply" in node.op or "Assign" in node.op
+
+
+def side_views(graph: Graph) -> index.Mask:
+    """Nodes that lead only to cheap views of values which real work goes on to use."""
+    from passman.ir import walks  # it imports Numba
+
+    edges, nowhere = index.edges(graph), np.zeros(len(graph), np.bool_)
+    work = walks.upstream(edges, ~index.is_op(graph, _VIEWS), nowhere)
+    goes_on = nowhere.copy()
+    goes_on[edges.source[work[edges.target]]] = True
+    return ~work & ~walks.downstream(edges, work & ~goes_on)
 
 
 def _names(graph: Graph, chosen: index.Mask) -> list[str]:

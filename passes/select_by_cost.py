@@ -40,7 +40,12 @@ class SelectByCost(Pass):
         names = [name for name in self.only or registry.plugins(IMPLEMENTATIONS) if name not in self.skip]
         chooser = _Chooser(_load(names, context, is_asked_for=bool(self.only)), self.margin, context)
         in_step = trials.bodies_of_step(module)
-        return module.rewrite(lambda edit: edit.body.name in in_step and chooser.visit(edit, *in_step[edit.body.name]))
+
+        def visit(edit: Editor) -> None:
+            if edit.body.name in in_step:
+                chooser.visit(edit, *in_step[edit.body.name])
+
+        return module.rewrite(visit)
 
 
 @attrs.frozen

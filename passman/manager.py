@@ -72,7 +72,7 @@ class _Run:
         finally:
             self.overhead_seconds += self.clock() - paused_at
 
-    def measured(self, *modules: ir.Module) -> list[Cost]:
+    def measured(self, *modules: ir.Module) -> list[Cost | None]:
         """The costs from the latest measurement that had all these modules side by side."""
         for comparison in reversed(self.comparisons):
             costs = {id(module): cost for module, cost in comparison}

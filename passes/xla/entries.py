@@ -19,8 +19,6 @@ _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefau
 _VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _VARIABLE_READS = frozenset({"ReadVariableOp", "ResourceGather", "VarIsInitializedOp", "VariableShape"})
-_VIEWS = ops.SHAPE_READERS | {"Identity", "IdentityN", "StopGradient", "NoOp", "Reshape", "Squeeze", "ExpandDims"}
-_VIEWS |= {"ZerosLike", "OnesLike", "Fill", "BroadcastGradientArgs", "StridedSlice", "Pack", "Const"}
 
 
 @analysis
@@ -31,7 +29,7 @@ def feeds(graph: Graph) -> Mask:
 
 def exported_accesses(body: Body) -> Mask:
     """Exported reads and writes of variables. Loaders look at the ops themselves, not just at their names."""
-    accesses = index.kinds(body.graph).map(lambda node: node.op in _VARIABLE_READS or _changes_variable(node))
+    accesses: Mask = index.kinds(body.graph).map(lambda node: node.op in _VARIABLE_READS or _changes_variable(node))
     return accesses & index.mask(body.graph, body.graph.exported)
 
 
@@ -46,9 +44,10 @@ def needs(body: Body, in_loop: Mask) -> Ids:
     teams = [_ids(graph, signature.roots) for signature in graph.signatures.values()]
     teams.extend(np.flatnonzero(fed & (np.diff(edges.in_start) > 0)).astype(np.int32)[:, None])
     if body.name is None and not (steps.STEP in graph.signatures or steps.public_signatures(graph)):
-        teams.extend(np.flatnonzero(fetchable & ~_side_views(graph)).astype(np.int32)[:, None])
+        teams.extend(np.flatnonzero(fetchable & ~steps.side_views(graph)).astype(np.int32)[:, None])
     seeds = np.concatenate([np.zeros(0, np.int32), *teams])
-    main = reached_by(backwards, order, seeds, np.arange(len(teams)).repeat([len(team) for team in teams]), fed)
+    numbers = np.arange(len(teams), dtype=np.int32).repeat([len(team) for team in teams])
+    main = reached_by(backwards, order, seeds, numbers, fed)
     if body.name is not None:
         return main
 
@@ -56,15 +55,6 @@ def needs(body: Body, in_loop: Mask) -> Ids:
     aside = reached_by(backwards, order, others, others, fed | (main > 0))
     tapped = reached_by(backwards, order, *_tap_teams(body, fetchable, main > 0, aside > 0), fed)
     return np.where((main > 0) | (aside > 0), combined(main, aside, tapped) + 1, 0).astype(np.int32)
-
-
-def _side_views(graph: Graph) -> Mask:
-    """Nodes that lead only to cheap views of values which real work goes on to use."""
-    edges, nowhere = index.edges(graph), np.zeros(len(graph), np.bool_)
-    work = walks.upstream(edges, ~index.is_op(graph, _VIEWS), nowhere)
-    goes_on = nowhere.copy()
-    goes_on[edges.source[work[edges.target]]] = True
-    return ~work & ~walks.downstream(edges, work & ~goes_on)
 
 
 def _tap_teams(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> tuple[Ids, Ids]:

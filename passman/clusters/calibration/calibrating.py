@@ -27,7 +27,7 @@ _TIMING_SECONDS = 25.0
 _MOST_COPIES = {False: 100, True: 12}
 _LEAST_COMPILED_SECONDS = 8e-6  # less work than this is lost in the cost of calling it
 _TINY = 1e-9  # seconds: what a difference counts as when noise makes it negative
-_HEADROOM = 1.5  # how much faster than plain products a special kind may multiply
+_HEADROOM = 2.0  # how far arithmetic alone may outrun the fastest probe
 _STENCIL = (1, 36, 36, 64)
 
 Costs = Mapping[Hashable, Cost]
@@ -49,7 +49,7 @@ def calibrate(show: Show) -> tuple[Profile, float]:
     `show` is told what is going on, and by what share of the whole that has advanced the job.
     """
     trials = dict(_trials())
-    costs = _measure({**_overhead_programs(), **trials}, show)
+    costs = _measure(_overhead_programs() | trials, show)
     profile, misses = _overheads(costs), list[float]()
     for (family, compiled), samples in _samples(list(trials), costs).items():
         table = profile.xla if compiled else profile.kernels
@@ -150,11 +150,10 @@ def _fit_family(family: str, samples: list[Sample], table: Mapping[str, Rate], c
         else Rate(fixed_seconds=min(sample.seconds for sample in samples))
     )
     ancestry, cores = Work(family).families, local_cores()
-    if "matmul" in ancestry[1:]:  # its few samples could be explained by arithmetic that no core can do
-        known = attrs.evolve(known, ops_per_second=_HEADROOM * table["matmul"].ops_per_second)
-        return fit(samples, cores, known, [(OPS,), (BYTES,), (OPS, BYTES)])
     if {"matmul", "depthwise", "pool"}.intersection(ancestry):
-        return fit(samples, cores, known, [(OPS,), (OPS, BYTES)])
+        # Without a bound, a few samples may be explained by traffic alone, and large ops be priced far too low.
+        fastest = max(sample.work.ops / sample.seconds for sample in samples) / cores
+        return fit(samples, cores, attrs.evolve(known, ops_per_second=_HEADROOM * fastest), [(BYTES,), (OPS, BYTES)])
     if "elementwise" in ancestry and FAMILIES[family].fusion is Fusion.LOOP:
         known = attrs.evolve(known, bytes_per_second=table["elementwise"].bytes_per_second)
         return fit(samples, cores, known, [(OPS,)])
@@ -162,7 +161,7 @@ def _fit_family(family: str, samples: list[Sample], table: Mapping[str, Rate], c
 
 
 def _is_loop(family: str) -> bool:
-    """Whether XLA writes a plain loop for it, which is all but free to start. Others call a library, or lock a variable."""
+    """Whether XLA writes a plain loop, all but free to start, rather than call a library or lock a variable."""
     return FAMILIES[family].fusion is not Fusion.NONE and family != "update"
 
 

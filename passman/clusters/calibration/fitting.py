@@ -26,8 +26,8 @@ class Sample(NamedTuple):
 def fit(samples: Sequence[Sample], cores: int, known: Rate, unknowns: Sequence[tuple[int, ...]]) -> Rate:
     """The rate with the least squared relative error. It solves for one of the `unknowns`; the rest are `known`.
 
-    The `known` fixed cost and arithmetic are upper bounds. A few sizes say little about scaling, because larger tensors also
-    leave the cache, so a usual value is favoured.
+    The `known` fixed cost and arithmetic rate are upper bounds. A few sizes say little about scaling, because larger
+    tensors also leave the cache, so a usual value is favoured.
     """
     starts = (
         attrs.evolve(known, scaling=scaling, fixed_seconds=share * known.fixed_seconds, handoff_seconds=handoff)

@@ -51,8 +51,8 @@ def _elementwise() -> Iterator[tuple[str, Probe]]:
             yield "divide", Probe("RealDiv", (shape, shape))
     for shape in _IMAGES[:3]:
         yield "pow", Probe("Pow", (shape, shape))
-    for shape in [(96,), (96, 96), (192, 384)]:
-        yield "update", Probe("ResourceApplyAdam", (*[shape] * 3, *[()] * 6, shape), variables=3)
+    for size in (96, 96 * 96, 192 * 384):
+        yield "update", Probe("ResourceApplyAdam", (*[(size,)] * 3, *[()] * 6, (size,)), variables=3)
     for size in (16, 256, 4096):
         yield "string", Probe("AsString", (np.arange(size, dtype=np.int32),), can_compile=False)
 

@@ -124,7 +124,7 @@ def program(
 ) -> Module:
     """A module that runs `build` on variables of these shapes, `count` times in a row.
 
-    The first `handles` are passed unread, and each run has its own. The step fetches nothing, so no result is copied out.
+    The first `handles` are passed unread, and each run has its own. The step fetches nothing, so nothing is copied out.
     """
     edit, waits = Module().body().edit(), list[Node]()
     values = [edit.add("ReadVariableOp", _variable(edit, shape), dtype="float32").output() for shape in shapes]

@@ -1,4 +1,4 @@
-"""Which nodes cost less than a kernel of their own: those that TensorFlow removes or fuses anyway, and those XLA fuses."""
+"""Which nodes cost less than a kernel of their own: those that TensorFlow removes or fuses, or that XLA fuses."""
 
 from __future__ import annotations
 
@@ -36,14 +36,15 @@ def absorbed_by_tensorflow(body: Body, plain: Mask, needed: Mask) -> Mask:
     def after(producers: Mask, ops: frozenset[str]) -> Mask:
         found = np.zeros(len(graph), np.bool_)
         found[edges.target[follows & producers[edges.source]]] = True
-        return found & index.is_op(graph, ops) & is_inference
+        found &= index.is_op(graph, ops) & is_inference
+        return found
 
     epilogues = after(index.is_op(graph, _CONTRACTIONS), _EPILOGUES)
     return epilogues | after(epilogues, _ACTIVATIONS) | (plain & index.is_op(graph, _REMOVED))
 
 
 def fused_by_xla(body: Body, region: Ids, fusion: Ids, is_view: Mask, needed: Mask) -> Mask:
-    """The compiled nodes whose result never reaches memory. `region` numbers the XLA clusters, and is -1 outside them."""
+    """The compiled nodes whose result never reaches memory. `region` numbers the XLA clusters, or is -1."""
     graph, edges = body.graph, index.edges(body.graph)
     data = (edges.slot >= 0) & needed[edges.target]
     source, target = edges.source[data], edges.target[data]

@@ -21,8 +21,8 @@ FORMAT_VERSION = 1
 _PROFILES = Path(__file__).with_name("profiles")
 _DEFAULT_PROFILES = {"CPU": "cpu", "GPU": "a100"}
 _GRAIN_SECONDS = 12e-6  # the least work that is worth handing to another core
-_POSITIVE = validators.gt(0)
-_NOT_NEGATIVE = validators.and_(validators.ge(0), validators.lt(float("inf")))
+_POSITIVE: Any = validators.gt(0)
+_NOT_NEGATIVE: Any = [validators.ge(0), validators.lt(float("inf"))]
 
 
 @attrs.frozen
@@ -90,9 +90,15 @@ _PCIE = Link(("/", "/"), 25e9, 10e-6)  # about what 16 lanes of PCIe 4.0 deliver
 _ETHERNET = Link(("/", "/"), 1.25e9, 100e-6)  # 10 Gbit/s
 
 
+def _by_name(devices: Mapping[DeviceName, Profile]) -> dict[DeviceName, Profile]:
+    if not devices:
+        raise UsageError("a cluster needs at least one device")
+    return dict(sorted(devices.items(), key=lambda item: str(item[0])))
+
+
 @attrs.frozen(eq=False)
 class Hardware:
-    devices: Mapping[DeviceName, Profile] = attrs.field(converter=lambda given: _by_name(given))
+    devices: Mapping[DeviceName, Profile] = attrs.field(converter=_by_name)
     links: tuple[Link, ...] = ()
 
     @staticmethod
@@ -210,12 +216,6 @@ def _full_name(text: str) -> DeviceName:
     if name.type is None:
         raise UsageError(f"the device {text!r} needs a type, as in {text.rstrip('/')}/device:CPU:0")
     return name.filled_from(attrs.evolve(LOCALHOST, id=0))
-
-
-def _by_name(devices: Mapping[DeviceName, Profile]) -> dict[DeviceName, Profile]:
-    if not devices:
-        raise UsageError("a cluster needs at least one device")
-    return dict(sorted(devices.items(), key=lambda item: str(item[0])))
 
 
 def _toml(value: object) -> str:

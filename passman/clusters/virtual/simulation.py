@@ -279,7 +279,7 @@ class Run:
         edges, names = index.edges(self.graph), list(self.simulator.hardware.devices)
         rows = np.stack([edges.source, edges.port, self.device[edges.target]], axis=1)[self._crossing]
         distinct, carrier = np.unique(rows, axis=0, return_inverse=True)
-        seconds = []
+        seconds: list[float] = []
         for n, port, target in distinct.tolist():
             value, source = self.graph.nodes[n].output(port), int(self.device[n])
             nbytes, link = (

@@ -40,7 +40,7 @@ class TaskGraph:
         self.source, self.target = np.concatenate([self.source, source]), np.concatenate([self.target, target])
 
     def outline(self, region: Ids, overhead: Callable[[Ids, Ids], Floats]) -> Ids:
-        """Make each region one task that waits for all its inputs, and holds back all its outputs, as compiled code does.
+        """Make each region one task that waits for all its inputs and holds back all its outputs, as XLA does.
 
         `overhead` takes each region's device and its number of inputs and outputs.
         """

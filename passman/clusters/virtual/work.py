@@ -26,6 +26,7 @@ class Family:
     fusion: Fusion = Fusion.NONE
 
 
+_COSTLY_FUNCTIONS = ("divide", "exp", "log", "tanh", "sigmoid", "trig", "erf", "erfc", "pow")
 FAMILIES = {
     "view": Family(None, Fusion.CHEAP),
     "control": Family("view"),
@@ -34,7 +35,7 @@ FAMILIES = {
     "broadcast": Family("elementwise", Fusion.CHEAP),
     "bias": Family("elementwise", Fusion.CHEAP),
     "batch_norm": Family("elementwise", Fusion.LOOP),
-    **{name: Family("elementwise", Fusion.LOOP) for name in "divide exp log tanh sigmoid trig erf erfc pow".split()},
+    **dict.fromkeys(_COSTLY_FUNCTIONS, Family("elementwise", Fusion.LOOP)),
     "update": Family("elementwise", Fusion.ROOT),
     "copy": Family(None, Fusion.LOOP),
     "slice": Family("copy", Fusion.CHEAP),
@@ -168,6 +169,7 @@ _pointwise("elementwise", 1, """Neg Abs Sign Square Relu Relu6 LeakyRelu Floor C
 _pointwise("elementwise", 3, "TanhGrad SigmoidGrad RsqrtGrad ReciprocalGrad")
 _pointwise("bias", 1, "BiasAdd BiasAddV1")
 _pointwise("divide", 4, "Sqrt Rsqrt Reciprocal Inv Softsign SqrtGrad ComplexAbs")
+_pointwise("divide", 4, "Div RealDiv DivNoNan FloorDiv FloorMod Mod TruncateDiv TruncateMod")
 _pointwise("exp", 15, "Exp Expm1 Elu Selu SoftplusGrad Sinh Cosh")
 _pointwise("log", 20, "Log Log1p Softplus Xlogy Asinh Acosh Atanh Lgamma Digamma")
 _pointwise("tanh", 15, "Tanh")
@@ -181,8 +183,8 @@ _pointwise("random", 20, """RandomUniform RandomUniformInt RandomStandardNormal 
 _pointwise("string", 4, "AsString StringJoin StringToNumber StringLower StringUpper StaticRegexReplace")
 _pointwise("string", 1, "StringToHashBucket StringToHashBucketFast StringToHashBucketStrong LookupTableFindV2")
 _pointwise("gather", 8, "ResizeBilinear ResizeBicubic ResizeArea CropAndResize")
-_moves("copy", """Fill Tile BroadcastTo Range OneHot ReverseV2 Reverse ReverseSequence Roll DynamicStitch TensorListStack
-    TensorArrayGatherV3 StridedSliceGrad MatrixBandPart Cumsum Cumprod InvertPermutation""")  # fmt: skip
+_moves("copy", """Fill Tile BroadcastTo Range OneHot ReverseV2 Reverse ReverseSequence Roll DynamicStitch
+    TensorListStack TensorArrayGatherV3 StridedSliceGrad MatrixBandPart Cumsum Cumprod InvertPermutation""")  # fmt: skip
 _moves("slice", "Slice StridedSlice Split SplitV Unpack")
 _moves("pad", "Pad PadV2 MirrorPad")
 _moves("concat", "Concat ConcatV2 Pack")
@@ -191,14 +193,11 @@ _moves("transpose", """Transpose ConjugateTranspose SpaceToDepth DepthToSpace Sp
 _moves("gather", "Gather GatherV2 GatherNd ResourceGather ResourceGatherNd ResizeNearestNeighbor ExtractImagePatches")
 
 
-@_rule("""Add AddV2 Sub Mul MulNoNan Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual
-    LogicalAnd LogicalOr BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift SelectV2""")  # fmt: skip
+@_rule("""Add AddV2 Sub Mul MulNoNan Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal
+    NotEqual LogicalAnd LogicalOr BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift SelectV2""")  # fmt: skip
 def _binary(op: Op) -> Work:
     is_plain = all(size_of(value) in (1, op.out_size) for value in op.inputs)
     return Work("elementwise" if is_plain else "broadcast", op.out_size, op.traffic)
-
-
-_pointwise("divide", 4, "Div RealDiv DivNoNan FloorDiv FloorMod Mod TruncateDiv TruncateMod")
 
 
 @_rule("AddN AccumulateNV2")

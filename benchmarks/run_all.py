@@ -1,0 +1,41 @@
+"""Build the models and run every benchmark that needs only this machine. It takes about an hour and a half.
+
+python benchmarks/run_all.py FOLDER
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+LARGE = ["densenet201_train", "deep_10000", "deep_100000", "deep_1000000"]
+
+
+def run(script: str, *arguments: object) -> bool:
+    print(f"\n## {script}", *arguments, flush=True)
+    return not subprocess.run([sys.executable, Path(__file__).with_name(script), *map(str, arguments)]).returncode
+
+
+def main(folder: Path) -> bool:
+    zoo, others = folder / "zoo", folder / "others"
+    if not others.exists() and not (
+        run("zoo.py", zoo) and run("zoo.py", zoo, *LARGE) and run("other_models.py", others)
+    ):
+        return False
+    met = [
+        run("speed_up.py", zoo, "--chart", folder / "speed-up.svg"),
+        *(run("oracle.py", check, zoo) for check in ("accuracy", "memory", "repricing")),
+        run("load.py", zoo / "deep_100000.pb"),
+        run("place.py", zoo / "densenet201_train.pb", zoo / "deep_100000.pb"),
+        run("mark.py", zoo),
+        run("cycles.py"),
+        run("inference.py", "coverage", *sorted(set(zoo.glob("*.pb")) - set(zoo.glob("deep_*")))),
+        run("scaling.py", zoo),
+        run("large_variables.py"),
+    ]
+    run("speed_up.py", others)  # the targets are for the zoo; these show whether its results carry over
+    run("oracle.py", "accuracy", others)
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main(Path(sys.argv[1])))

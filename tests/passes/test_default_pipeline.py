@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from support import EXAMPLE, build
+from tensorflow_runs import run_step
+
+import passman
+from passman import ir
+
+
+def optimise(module, *cluster):
+    return passman.PassManager("default", *cluster).run(module)
+
+
+def assert_same_answers(original, result):
+    expected, found = run_step(original), run_step(result)
+    assert found.keys() == expected.keys()
+    for key, value in expected.items():
+        np.testing.assert_allclose(found[key], value, atol=1e-4 * np.abs(value).max())
+
+
+def test_the_example_is_compiled_and_stays_portable():
+    original = ir.read(EXAMPLE)
+    result = optimise(original)
+    assert result.speed_up > 1.2
+    assert any(node.attrs.get("_XlaMustCompile") for node in result.module.graph)
+    assert not any(node.device for body in result.module.bodies() for node in body)
+    assert result.module.graph["image"].attrs["shape"].dims[0] is None
+    assert_same_answers(original, result.module)
+
+
+def test_the_result_is_the_same_to_the_byte():
+    assert len({ir.to_bytes(optimise(ir.read(EXAMPLE)).module) for _ in range(2)}) == 1
+
+
+def test_a_model_with_nothing_to_gain_is_left_alone():
+    def make(edit):
+        x = edit.add("Placeholder", dtype="float32", shape=(512, 512))
+        return edit.add("MatMul", x, x)
+
+    module = build(make)
+    assert optimise(module).module is module
+
+
+def test_a_cluster_that_measures_tries_more_and_keeps_the_answers():
+    pytest.importorskip("tensorflow")
+    original = ir.read(EXAMPLE)
+    result = optimise(original, "local{timing_seconds=0.2}")
+    assert result.cost_before.is_measured
+    assert [record.changed for record in result.records if record.name == "if-measured"] == [True]
+    assert not [
+        remark.message for record in result.records for remark in record.remarks() if remark.reason.code == "dropped"
+    ]
+    assert_same_answers(original, result.module)
+
+
+def test_the_guessed_step_leaves_out_stray_views_but_not_an_update():
+    edit = ir.Module().body().edit()
+    x = edit.add("Tanh", edit.add("Placeholder", dtype="float32", shape=()))
+    edit.add("ZerosLike", x, name="stray")
+    edit.add("Identity", edit.add("Exp", x), name="answer")
+    update = edit.add("AssignAddVariableOp", edit.add("VarHandleOp", dtype="float32", shape=ir.Shape(())), x)
+    edit.add("Identity", x, name="loss", controls=[update])
+    assert set(ir.step(edit.finish()).outputs) == {"answer:0", "loss:0"}
+
+
+def test_real_files_go_through(public_graph):
+    ir.verify(optimise(ir.read(public_graph)).module)
