@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable
+from typing import Any
 
 import attrs
 
@@ -73,7 +74,7 @@ class Bodies:
                 found[name] = None
         return list(found)
 
-    def _redirected(self, value: object) -> object:
+    def _redirected(self, value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(self._redirected, value))
         return FuncRef(self._twins.get(value.name, value.name), value.attrs) if type(value) is FuncRef else value

@@ -93,7 +93,7 @@ def _why_untested(op: str, dtypes: tested.Typing) -> Reason:
 def _hiding_nan(body: Body) -> Mask:
     """A model that looks for NaN expects to meet it, so nothing on the way there may lose one."""
     graph, testing = body.graph, _testing_for_nan(body.module)
-    sensitive = index.kinds(graph).map(
+    sensitive: Mask = index.kinds(graph).map(
         lambda node: node.op in tested.NAN_SENSITIVE and _may_hide_nan(node.op, tested.typing(node))
     )
     if testing - {body.name} or (testing and body.name is not None):

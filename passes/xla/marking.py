@@ -130,7 +130,7 @@ def _placement(body: Body, devices: Sequence[DeviceName]) -> Column[DeviceName]:
         return written
     from passman.placement import place
 
-    return place(body, devices, lenient=True).device
+    return place(body, tuple(devices), lenient=True).device
 
 
 def _in_use(devices: Column[DeviceName]) -> list[DeviceName]:

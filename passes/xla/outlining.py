@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -59,7 +60,7 @@ class _Caller:
         results = [value for value in self.leaving[number] if self.body.dtype(value) is not DType.RESOURCE]
         function = callee.define(results, bodies)
         shapes = tuple(map(self._visible_shape, results))
-        values = {
+        values: dict[str, Any] = {
             "Tin": callee.dtypes,
             "Tout": tuple(map(self.body.dtype, results)),
             "config": "",
@@ -67,7 +68,9 @@ class _Caller:
             "executor_type": "",
             "f": FuncRef(function),
             MUST_COMPILE: True,
-        } | ({_SHAPES: shapes} if shapes else {})
+        }
+        if shapes:
+            values[_SHAPES] = shapes
         name = edit.fresh_name(f"xla_call_{number}")
         waits = dict.fromkeys([*callee.waits, *(self._witness(alias) for alias in callee.aliases)])
         edit.insert(Node(name, "StatefulPartitionedCall", callee.arguments, tuple(waits), Attrs(values), piece.device))
@@ -219,7 +222,8 @@ class _Callee:
         body, value = self._caller.body, self.arguments[position]
         dtype, shape = self.dtypes[position], infer(body).type(value).shape
         is_known = shape.rank is not None and dtype is not DType.RESOURCE
-        return Attrs({"T": dtype, "index": position} | ({_SHAPES: (shape,)} if is_known else {}))
+        values = Attrs({"T": dtype, "index": position})
+        return values | {_SHAPES: (shape,)} if is_known else values
 
     def _edges_of(self, node: Node) -> tuple[tuple[tuple[int, int], ...], tuple[int, ...]]:
         local, controls = self._local, list(node.controls)

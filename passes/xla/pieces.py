@@ -142,7 +142,8 @@ class Division:
     @functools.cached_property
     def _pins(self) -> index.Column[tuple[DeviceName, bool]]:
         """Each node's device and whether a variable holds it there. Number 0 is no pin."""
-        graph, numbers = self.body.graph, defaultdict[tuple[DeviceName, bool], int](lambda: len(numbers))
+        graph = self.body.graph
+        numbers: dict[tuple[DeviceName, bool], int] = defaultdict(lambda: len(numbers))
         numbers[NO_DEVICE, False] = 0
         ids = np.where(self._is_literal, 0, index.devices(graph).map(lambda device: numbers[device, False], np.int32))
         for n in np.flatnonzero(self._is_member & masks.touches(self.body, DType.RESOURCE)).tolist():
