@@ -6,8 +6,6 @@ from sketches import feeding, listing, messages, placeholder
 from support import build, run
 from tensorflow_runs import run_step
 
-from passman import ir
-
 
 def numbers(e, *shape):
     generator = np.random.default_rng(len(e.graph()))
