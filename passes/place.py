@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Literal
 
 import attrs
@@ -16,6 +16,7 @@ from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
 from passman.passes.implementations import implementations, interfaces, with_alternatives
 from passman.passes.xla.marks import MUST_COMPILE
 from passman.placement import PLACED, Placement, PlacementError, place, relax_pins
+from passman.placement.sites import library_nodes
 
 Devices = tuple[ir.DeviceName, ...]
 
@@ -89,7 +90,23 @@ def _write_all(
             context.inside(name).remark(MAKES_RESOURCE if name in makers else SHARED)
         else:
             graphs[name] = _written(placement)
-    return module.with_graphs(graphs)
+    written = module.with_graphs(graphs)
+    pinned = {name for name in bodies if name not in graphs and any(index.devices(module.body(name).graph).values)}
+    return _without_overruled_pins(written, graphs.keys(), pinned, devices) if pinned else written
+
+
+def _without_overruled_pins(
+    module: ir.Module, callers: Collection[str | None], callees: Collection[str | None], devices: Devices
+) -> ir.Module:
+    """A pin that soft placement overruled, in a body that got no devices, may clash with those that its callers got."""
+    while True:
+        conflicts = (c for name in callers for c in place(module.body(name), devices, lenient=True).conflicts)
+        pins = (step for c in conflicts for step in c.steps if step.kind == "pin" and step.function in callees)
+        if (pin := next(pins, None)) is None:
+            return module
+        edit = module.body(pin.function).edit()
+        edit.update(pin.node, device=NO_DEVICE)
+        module = edit.finish()
 
 
 def _write_unmet(
@@ -106,11 +123,18 @@ def _written(placement: Placement) -> ir.Graph:
     graph, function = placement.body.graph, placement.body.function
     values, ids = [*placement.device.values, NO_DEVICE], placement.device.ids.copy()
     if function:  # a parameter is no node in the file, so it cannot have a device
-        ids[[graph.ids[param.node] for param in function.params]] = len(values) - 1
+        ids[[n for n, node in enumerate(graph.nodes) if node.op == "_Arg"]] = len(values) - 1
     # A node that has its device already should stay the very same node.
-    present = {pin.spelling: pin for pin in index.devices(graph).values}
-    graph = index.relabel(graph, device=index.Column([present.get(device.spelling, device) for device in values], ids))
+    if not function or _library_has_pins(placement.body.module):
+        present = {pin.spelling: pin for pin in index.devices(graph).values}
+        values = [present.get(device.spelling, device) for device in values]
+    graph = index.relabel(graph, device=index.Column(values, ids))
     return _without_broken_ties(graph, placement) if placement.untied else graph
+
+
+@ir.analysis
+def _library_has_pins(module: ir.Module) -> bool:
+    return any(index.devices(library_nodes(module)).values)
 
 
 def _without_broken_ties(graph: ir.Graph, placement: Placement) -> ir.Graph:
@@ -161,8 +185,8 @@ def _resource_makers(module: ir.Module) -> set[str]:
     def is_made(body: ir.Body, value: ir.Value) -> bool:
         if body.dtype(value) is not ir.DType.RESOURCE:
             return False
-        while (node := body.graph[value]).op in ("Identity", "IdentityN"):
-            value = node.inputs[value.port]
+        while (node := body.graph[value]).op == "Identity":  # the placer does not tie an IdentityN to its inputs
+            value = node.inputs[0]
         return node.op != "_Arg"
 
     may_return_one = [
@@ -177,7 +201,7 @@ def _resource_makers(module: ir.Module) -> set[str]:
 
 
 def _kinds(module: ir.Module) -> Iterator[ir.Node]:
-    return (node for body in module.bodies() for node in index.kinds(body.graph).values)
+    return (node for graph in (module.graph, library_nodes(module)) for node in index.kinds(graph).values)
 
 
 class _Words:

@@ -33,9 +33,9 @@ def pick_device_for_xla(names: Iterable[DeviceName | str], allow_mixing_unknown_
         raise DeviceClash("a GPU does not mix with a device of another type", gpu, unknown)
     if unknown is not None and cpu is not None and not allow_mixing_unknown_and_cpu:
         raise DeviceClash("a CPU does not mix with a device that is neither CPU nor GPU", cpu, unknown)
-    for device in (gpu, unknown, cpu):
-        if device is not None:
-            return device
+    for picked in (gpu, unknown, cpu):
+        if picked is not None:
+            return picked
     raise DeviceClash("there is no device to pick from")
 
 

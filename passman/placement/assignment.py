@@ -57,13 +57,18 @@ class Solution:
 @ir.analysis
 def unanimous(body: ir.Body, target: Target, site: Site) -> ir.DeviceName | None:
     """The device that every node would choose by itself, if there is one. Then no tie or heuristic can matter."""
-    module, kinds = body.module, index.kinds(body.graph).values
-    pinned = pinned_kinds(body.graph).values
-    first = {_first_choice(traits_of(module, kinds[kind], target), pin, target, site.default) for kind, pin in pinned}
+    choice = common_choice(body.module, body.graph, target, site.default)
+    return choice if all(device is choice for _, device in site.resources) else None
+
+
+def common_choice(
+    module: ir.Module, graph: ir.Graph, target: Target, default: ir.DeviceName | None
+) -> ir.DeviceName | None:
+    kinds, pinned = index.kinds(graph).values, pinned_kinds(graph).values
+    first = {_first_choice(traits_of(module, kinds[kind], target), pin, target, default) for kind, pin in pinned}
     if len(first) > 1 or any(inspected_callee(module, node) for node in kinds if node.op in PARTITIONED_CALLS):
         return None
-    choice = first.pop() if first else target.devices[0]
-    return choice if all(device is choice for _, device in site.resources) else None
+    return first.pop() if first else default or target.devices[0]
 
 
 @functools.lru_cache(maxsize=4096)

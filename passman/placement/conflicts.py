@@ -81,7 +81,8 @@ def _fix(chains: Chains, steps: tuple[Step, ...]) -> str:
     if first.kind == "argument":
         fixes = [f"have the caller keep {first.node!r} on a device that suits {second.node!r}"]
     elif second.kind in _PINS:
-        fixes = [f"pin {first.node!r} and {second.node!r} to the same device"]
+        inside = f" in {second.function!r}" if second.function not in (None, first.function) else ""
+        fixes = [f"pin {first.node!r} and {second.node!r}{inside} to the same device"]
     elif first.kind == "pin":
         fixes = [f"remove the pin from {first.node!r}, or pin it to a device that can run {second.node!r}"]
         fixes += [] if chains.groups.target.soft else ["allow soft placement"]

@@ -13,7 +13,7 @@ from passman.ir import index
 from passman.placement.assignment import Site, Solution, solve, unanimous
 from passman.placement.explaining import Explainer
 from passman.placement.limits import Target, target_of
-from passman.placement.sites import MAX_SITES, sites_of
+from passman.placement.sites import MAX_SITES, sites_of, sole_device
 from passman.placement.steps import Conflict, PlacementError, Step
 
 PLACED = Property("placed", lambda module: all(pin.is_full for pin in index.devices(module.graph).values), "place")
@@ -30,7 +30,7 @@ class Placement:
     _solutions: list[Solution] = attrs.field(repr=False)  # for the sites at which the nodes were not unanimous
 
     def device_of(self, name: str) -> ir.DeviceName:
-        return self.device.values[self.device.ids[self._id(name)]]
+        return self.device.values[int(self.device.ids[self._id(name)])]
 
     def explain(self, name: str) -> tuple[Step, ...]:
         """The constraints behind a node's device, from the node outwards. The last step is the choice."""
@@ -39,6 +39,8 @@ class Placement:
     @property
     def conflicts(self) -> tuple[Conflict, ...]:
         """Why TensorFlow would refuse. Only a lenient placement has any."""
+        if not self._solutions:
+            return ()
         return tuple(dict.fromkeys(c for solution in self._solutions for c in solution.conflicts))
 
     @functools.cached_property
@@ -87,7 +89,8 @@ def place(body: ir.Body, devices: tuple[ir.DeviceName, ...], *, soft: bool = Tru
 @ir.analysis
 def _place(body: ir.Body, target: Target) -> Placement:
     sites = sites_of(body, target)
-    choices = [unanimous(body, target, site) for site in sites]
+    sole = sole_device(body.module, target) if body.name else None
+    choices = [sole or unanimous(body, target, site) for site in sites]
     solutions = [solve(body, target, site) for site, choice in zip(sites, choices, strict=True) if choice is None]
     if choices[0] is not None:
         device = index.Column([choices[0]], np.zeros(len(body.graph), np.int32))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from passman import ir
 from passman.ir import calls, index
-from passman.placement.assignment import Site, solve, unanimous
+from passman.placement.assignment import Site, common_choice, solve, unanimous
 from passman.placement.limits import Limits, Target, candidates
 
 MAX_SITES = 16  # for one function; with more, all that depends on the caller is left open
@@ -20,7 +21,7 @@ def sites_of(body: ir.Body, target: Target) -> tuple[Site, ...]:
     if body.name is None:
         return (Site(),)
     eager = _eager_site(target)
-    is_settled = unanimous(body, target, eager) if len(target.devices) == 1 else _is_on_one_device(body.module, target)
+    is_settled = sole_device(body.module, target) or (len(target.devices) == 1 and unanimous(body, target, eager))
     return (eager,) if is_settled else _all_sites(body.module, target)[body.name]
 
 
@@ -30,10 +31,17 @@ def _eager_site(target: Target) -> Site:
 
 
 @ir.analysis
-def _is_on_one_device(module: ir.Module, target: Target) -> bool:
-    """Whether every node goes to the default device. Then all callers are alike, and none need be looked for."""
-    eager = _eager_site(target)
-    return all(unanimous(body, target, eager if body.name else Site()) is eager.default for body in module.bodies())
+def sole_device(module: ir.Module, target: Target) -> ir.DeviceName | None:
+    """The default device, if every node goes there. Then all callers are alike, and none need be looked for."""
+    default = _eager_site(target).default
+    is_sole = unanimous(module.body(), target, Site()) is default
+    return default if is_sole and common_choice(module, library_nodes(module), target, default) is default else None
+
+
+@ir.analysis
+def library_nodes(module: ir.Module) -> ir.Graph:
+    """The nodes of all functions, to be indexed by kind and pin at once. Names may repeat, so it has no edges."""
+    return ir.Graph(tuple(itertools.chain.from_iterable(f.graph.nodes for f in module.functions.values())))
 
 
 @ir.analysis

@@ -50,6 +50,15 @@ def test_some_bodies_get_no_devices(make, reason):
     assert ("f", None, reason) in reasons(result)
 
 
+def test_a_pin_that_was_overruled_cannot_clash_with_a_written_device():
+    def make(e):
+        made, x = call(e, function("f", lambda e: variable(e, device="/gpu:7"), params=())), placeholder(e)
+        return e.add("ResourceApplyMomentum", variable(e), made, x, x, x)
+
+    placed = run("place", build(make), *WORKSTATION).module
+    assert run("place{soft=false}", placed, *WORKSTATION).module is placed
+
+
 def test_a_function_that_nothing_calls_cannot_fail_the_pass():
     unused = function("unused", lambda e, a: e.add(GPU_ONLY[0], a, name="reduce", **GPU_ONLY[3]))
     result = run("place", build(placeholder).with_functions([unused]), "CPU:0")
