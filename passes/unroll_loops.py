@@ -31,9 +31,9 @@ class UnrollLoops(Pass):
         room = self.max_nodes
         while any(not unrolling.obstacle(each) for each in loop.loops(body)):  # a copy may bring inner loops
             body = simplify(body, context).body(body.name)  # so that nothing dead or invariant is copied
-            chosen = []
+            chosen = list[loop.Loop]()
             for each in loop.loops(body):
-                if not unrolling.obstacle(each) and unrolling.size(each) <= room:
+                if not unrolling.obstacle(each) and unrolling.size(each) <= room and unrolling.may_join(each, chosen):
                     context.remark(UNROLLED, each.node, trips=each.trips)
                     room -= unrolling.size(each)
                     chosen.append(each)

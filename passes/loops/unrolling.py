@@ -27,6 +27,11 @@ def size(loop: Loop) -> int:
     return (loop.trips or 0) * max(sum(1 for node in loop.body.graph if node.inputs), 1)
 
 
+def may_join(loop: Loop, chosen: list[Loop]) -> bool:
+    """A loop without effects is bypassed, and `ordering` restores a wait through it only for effects that stay."""
+    return not chosen or bool(hazards.effects(loop.body).any() == hazards.effects(chosen[0].body).any())
+
+
 def unroll(body: Body, loops: list[Loop]) -> Module:
     edit = body.edit()
     for loop in loops:
