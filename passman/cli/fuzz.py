@@ -13,6 +13,7 @@ from passman.cli.terminal import progress, say
 @click.command()
 @click.argument("passes", metavar="PASS")
 @click.option("--examples", "-n", type=click.IntRange(1), default=1000, show_default=True, help="How many modules.")
+@click.option("--seconds", type=click.FloatRange(0), default=60.0, show_default=True, help="When to stop sooner.")
 @click.option("--seed", default=0, show_default=True, help="Another seed gives other modules.")
 @click.option(
     "--ops", metavar="OP,OP>OP,...", help="Favour these ops, or chains of them. Default: those that its source names."
@@ -24,6 +25,7 @@ from passman.cli.terminal import progress, say
 def fuzz(
     passes: str,
     examples: int,
+    seconds: float,
     seed: int,
     ops: str | None,
     without: tuple[str, ...],
@@ -43,6 +45,7 @@ def fuzz(
                 without=without,
                 skip=skip,
                 examples=examples,
+                seconds=seconds,
                 seed=seed,
                 cluster=cluster or CLUSTER,
                 progress=show,

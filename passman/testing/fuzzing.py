@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import random
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -53,6 +55,7 @@ def fuzz(
     without: Iterable[str] = (),
     skip: Iterable[str] = (),
     examples: int = EXAMPLES,
+    seconds: float = math.inf,
     seed: int = 0,
     cluster: Cluster | str = CLUSTER,
     progress: Callable[[str, int], object] = lambda text, advance: None,
@@ -64,8 +67,8 @@ def fuzz(
     checker, tally, source = Checker.of(passes, skip, cluster), Tally(), random.Random(seed)
     devices = [f"{name.type}:{name.id}" for name in checker.loaded_cluster.device_names]
     menu = Menu.of(_named_by(checker.pass_) if ops is None else ops, without, dict.fromkeys(devices), _MOST_STEPS)
-    reason = ""
-    for _ in range(examples):
+    reason, deadline = "", time.monotonic() + seconds
+    while tally.examples < examples and (time.monotonic() < deadline or not tally.examples):
         tally.examples += 1
         try:
             module = _prepared(checker, menu.varied(source).sample(source))
@@ -80,7 +83,7 @@ def fuzz(
         progress(str(tally), 1)
     if not tally.changed:
         advice = "steer toward the ops that it matches, or give it other options"
-        raise NeverFired(f"the pass never fired in {examples} modules{reason}: {advice}")
+        raise NeverFired(f"the pass never fired in {tally.examples} modules{reason}: {advice}")
     return tally
 
 

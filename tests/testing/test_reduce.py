@@ -52,7 +52,7 @@ def replay(path):
     [
         (IMAGES, "inline,forward-identities,{}:inline_padding{{planted}},prune", "inline-padding", "answers", 5),
         (IMAGES, "prune,{}:fold_size{{planted}},inline", "fold-size", "valid", 2),
-        (TIED, "inline,{}:remove_dead_nodes{{planted}}", "remove-dead-nodes", "valid", 3),
+        (TIED, "inline,{}:remove_dead_nodes{{planted}}", "remove-dead-nodes", "valid", 4),
     ],
     ids=["wrong answers", "a crash", "invalid output"],
 )
@@ -111,7 +111,7 @@ def test_fuzz_on_the_command_line(tmp_path):
     assert (done.exit_code, "Shrunk to 4 nodes" in done.output) == (1, True)
     assert replay(tmp_path / "test_it.py").check == "answers"
     assert "No failure: prune changed" in passman("fuzz", "prune", "-n", 10).output
-    assert "never fired" in passman("fuzz", "none", "-n", 2).output
+    assert "never fired in 1 modules" in passman("fuzz", "none", "--seconds", 0).output
     for mistake in (["--ops", "Rellu"], ["--without", "loop"], ["--skip", "valid"]):
         assert passman("fuzz", "prune", *mistake).exit_code == 2
 

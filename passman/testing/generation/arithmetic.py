@@ -17,7 +17,7 @@ _SOME_AXES = (2, 1, 3, 4)
 @recipe("Neg Abs Square Sign", "arithmetic", _NUMBER)
 @recipe("Relu Relu6 LeakyRelu Elu Tanh Sin Cos Floor", "arithmetic", _FLOAT)
 @recipe("LogicalNot", "arithmetic", _BOOL)
-@recipe("Identity StopGradient Snapshot ZerosLike OnesLike", "arithmetic")
+@recipe("StopGradient Snapshot ZerosLike OnesLike", "arithmetic")
 def _unary(scope: Scope, op: str, x: Term) -> Term:
     return scope.op(op, x)
 

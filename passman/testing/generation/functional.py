@@ -66,7 +66,7 @@ def _loop(scope: Scope, op: str, x: Term) -> Term:
     """A counted loop. With lists it is a scan over the rows of `x`, as a recurrent layer is."""
     is_scan = op.startswith("TensorList") and x.is_static
     state = [scope.like(x.dtype, x.dims[1:])] if is_scan else _operands(scope, x)
-    variables, element = shared_variables(scope, x, op == "While"), {"element_dtype": x.dtype}
+    variables, element = shared_variables(scope, x, op == "While"), dict[str, Any](element_dtype=x.dtype)
     limit, lists = scope.constant(x.dims[0] or 1) if is_scan else trip_count(scope), []
     if is_scan:
         row_shape = scope.constant([size or 1 for size in x.dims[1:]])

@@ -31,18 +31,22 @@ def _write(scope: Scope, op: str, x: Term) -> Term:
     stem, after = op.removesuffix("VariableOp").lower(), (*scope.effects, *scope.pivot)
     scope.wrote(*(scope.node(op, variable.handle, value, stem=stem, after=after).name for _ in range(copies)))
     if scope.one_in(3):
-        x = _group(scope, "NoOp", x)
+        x = _identity(scope, "Identity", x)
     return _read(scope, "ReadVariableOp", value) if scope.one_in(2) else x
 
 
 @recipe("NoOp", "variables")
 def _group(scope: Scope, op: str, x: Term) -> Term:
-    """Pass the chain of effects through a node that does nothing."""
-    if not scope.effects:
-        return x
-    if scope.one_in(3):
+    if scope.effects:
         scope.wrote(scope.node(op, after=scope.effects).name)
-        return x
+    return x
+
+
+@recipe("Identity", "arithmetic")
+def _identity(scope: Scope, op: str, x: Term) -> Term:
+    """Often a link in the chain of effects, as under `tf.control_dependencies`."""
+    if not scope.effects or scope.marks or not scope.one_in(2):
+        return scope.op(op, x)
     scope.terms.append(scope.helper("Identity", x, after=scope.effects))
     scope.wrote(scope.terms[-1].value.node)
     return scope.terms[-1]

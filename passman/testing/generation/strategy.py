@@ -151,7 +151,7 @@ def _finished(top: Scope) -> Module:
     if not top.terms:
         top.op("Identity", top.pick())
     *sinks, last = [term for term in top.terms[:-1] if term.value not in top.draft.read] + top.terms[-1:]
-    fetched = [*(term for term in sinks if not top.one_in(6, "unused")), last]
+    fetched = [*(term for term in sinks if not top.one_in(3, "unused")), last]
     if top.one_in(4):  # a value that is both fetched and read
         fetched.append(top.choose(top.terms))
     inputs = {node.name: node.output() for node in top.nodes if node.op == "Placeholder"}

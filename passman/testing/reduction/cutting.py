@@ -9,7 +9,7 @@ import attrs
 from passman.evaluation import Array
 from passman.ir import Attrs, Body, DType, Node, Shape, Signature, Tensor, Value, index, sequencing
 from passman.testing.frames import frames
-from passman.testing.reduction.specimen import Specimen, is_source, signature_of, sources_of
+from passman.testing.reduction.specimen import Specimen, is_source, signature_of, sources_of, values_read
 
 _FEW = 80  # nodes in a body, up to which it pays to try something for each
 
@@ -125,12 +125,12 @@ def _top_signature(
 def bypasses(specimen: Specimen) -> Iterator[Specimen]:
     """Let the readers of a value read another of its type: one of its node's inputs, or for a source any other."""
     for body in specimen.module.bodies():
-        read = [value for node in body for value in node.inputs] + list(signature_of(body.graph).outputs.values())
+        read = [*(body.function.params if body.function else ()), *values_read(body.graph)]
         values = list(dict.fromkeys(read)) if len(body.graph) <= _FEW else []
         types = {value: _type(specimen, body, value) for value in values}
         for old in reversed(values):
             node = body.graph[old]
-            others = [v for v in values if not body.graph[v].inputs] if not node.inputs else node.inputs
+            others = node.inputs or [value for value in values if not body.graph[value].inputs]
             for new in others:
                 if new != old and types[new] == types[old]:
                     yield _redirected(specimen, body, old, new)

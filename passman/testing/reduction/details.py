@@ -22,7 +22,7 @@ def decorations(specimen: Specimen) -> Iterator[Specimen]:
         yield specimen.with_body(body, (attrs.evolve(n, attrs=_plain(n), device=NO_DEVICE) for n in body))
         for node in body:
             for plainer in _plainer(node):
-                yield specimen.with_body(body, (plainer if other is node else other for other in body))
+                yield specimen.with_node(body, plainer)
 
 
 def roots(specimen: Specimen) -> Iterator[Specimen]:
@@ -60,7 +60,7 @@ def weights(specimen: Specimen) -> Iterator[Specimen]:
             ):
                 ones = attrs.evolve(Tensor.of(1, tensor.dtype), shape=tensor.shape)
                 filled = attrs.evolve(node, attrs=node.attrs | {"value": ones})
-                yield specimen.with_body(body, (filled if other is node else other for other in body))
+                yield specimen.with_node(body, filled)
 
 
 def _plain(node: Node) -> Attrs:
@@ -84,7 +84,8 @@ def _array_of(node: Node) -> Tensor | Shape | None:
 
 def _resized(specimen: Specimen, old: int, new: int) -> Specimen:
     def cut(array: Array) -> Array:
-        return np.asarray(array)[(*(slice(new if size == old else size) for size in np.shape(array)), ...)]
+        array = np.asarray(array)
+        return array[tuple(slice(new if size == old else size) for size in array.shape)] if array.ndim else array
 
     def shape(before: Shape) -> Shape:
         return Shape(before.dims and (new if size == old else size for size in before.dims))

@@ -9,7 +9,7 @@ import attrs
 
 from passman.ir import Attrs, Body, Function, Node, Value, calls, index
 from passman.ir.graph import COLOCATION_PREFIX
-from passman.testing.reduction.specimen import Specimen, rebuilt, signature_of, sources_of
+from passman.testing.reduction.specimen import Specimen, rebuilt, signature_of, sources_of, values_read
 
 T = TypeVar("T")
 
@@ -28,7 +28,16 @@ def plain_calls(specimen: Specimen) -> Iterator[Specimen]:
         for node in body:
             for function, arguments in _callees(body, node):
                 call = Node(node.name, function.name, arguments, node.controls, Attrs(), node.device)
-                yield specimen.with_body(body, (call if other is node else other for other in body))
+                yield specimen.with_node(body, call)
+
+
+def fewer_branches(specimen: Specimen) -> Iterator[Specimen]:
+    for body in specimen.module.bodies():
+        for node in body:
+            branches = node.attrs["branches"] if node.op in calls.CASES else ()
+            for position in range(len(branches)) if len(branches) > 1 else ():
+                fewer = attrs.evolve(node, attrs=node.attrs | {"branches": _dropped(branches, position)})
+                yield specimen.with_node(body, fewer)
 
 
 def narrower(specimen: Specimen) -> Iterator[Specimen]:
@@ -38,7 +47,7 @@ def narrower(specimen: Specimen) -> Iterator[Specimen]:
     for names in dict.fromkeys(calls.callees(module, node) for _, node in sites):
         group = [module.functions[name] for name in names if name in module.functions]
         callers = [(body, node) for body, node in sites if calls.callees(module, node) == names]
-        read = {value.port for body, node in callers for value in _read_in(body) if value.node == node.name}
+        read = {value.port for body, node in callers for value in values_read(body.graph) if value.node == node.name}
         unread_params = [n for n in range(len(group[0].params)) if not any(_reads(f, n) for f in group)]
         unread_results = [n for n in range(max(len(f.results) for f in group)) if n not in read]
         if callers[0][1].op in calls.WHILES:
@@ -84,7 +93,7 @@ def _spliced(specimen: Specimen, body: Body, call: Node, function: Function, arg
         values = node.attrs | {"_class": ties} if ties else node.attrs
         return Node(names[node.name], node.op, tuple(map(inside, node.inputs)), controls, values, node.device)
 
-    nodes = []
+    nodes = list[Node]()
     for node in body:
         if node is call:
             nodes += (copy(inner) for inner in function.graph if inner.op != "_Arg")
@@ -94,10 +103,6 @@ def _spliced(specimen: Specimen, body: Body, call: Node, function: Function, arg
     outputs = {key: outside(value) for key, value in old.outputs.items()}
     targets = waits([*old.targets, *(name for name in old.roots if name == call.name)])
     return specimen.with_body(body, nodes, attrs.evolve(old, outputs=outputs, targets=targets))
-
-
-def _read_in(body: Body) -> set[Value]:
-    return {value for node in body for value in node.inputs}.union(signature_of(body.graph).outputs.values())
 
 
 def _reads(function: Function, position: int) -> bool:
@@ -115,7 +120,7 @@ def _narrowed(specimen: Specimen, names: tuple[str, ...], param: int | None, res
     module = module.with_functions(_without(body, param, None if body.name in tests else result) for body in group)
     for body in module.bodies():
         callers = {node.name for node in body if calls.callees(module, node) == names}
-        later = (v for v in _read_in(body) if v.node in callers and result is not None and v.port > result)
+        later = (v for v in values_read(body.graph) if v.node in callers and result is not None and v.port > result)
         moved = {value: Value(value.node, value.port - 1) for value in later}
         nodes = (attrs.evolve(node, inputs=tuple(moved.get(value, value) for value in node.inputs)) for node in body)
         nodes = (_caller_without(node, param, result) if node.name in callers else node for node in nodes)

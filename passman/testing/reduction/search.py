@@ -37,6 +37,7 @@ _STEPS: tuple[Step, ...] = (
     cutting.regions,
     cutting.bypasses,
     functions.plain_calls,
+    functions.fewer_branches,
     functions.narrower,
     details.roots,
     details.decorations,

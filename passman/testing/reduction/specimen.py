@@ -59,6 +59,8 @@ class Specimen:
         nodes = [node for graph in graphs for node in graph]
         details = sum(len(n.inputs) + len(n.controls) + len(n.attrs) + bool(n.device) for n in nodes)
         details += sum(len(graph.exports) + len(signature_of(graph).roots) for graph in graphs)
+        for function in self.module.functions.values():  # so that the last parameters fall out of use
+            details += sum(function.graph[value].attrs.get("index", 0) for value in values_read(function.graph))
         arrays = [node.attrs.get("value") or node.attrs.get("shape") for node in nodes]
         elements = sum(array.size for array in arrays if isinstance(array, Tensor))
         elements += sum(size or 0 for array in arrays if isinstance(array, Shape) for size in array.dims or ())
@@ -88,9 +90,16 @@ class Specimen:
         graph = rebuilt(body, nodes, signature or signature_of(body.graph))
         return self.with_module(self.module.with_graphs({body.name: graph}), feeds)
 
+    def with_node(self, body: Body, new: Node) -> Specimen:
+        return self.with_body(body, (new if node.name == new.name else node for node in body))
+
 
 def signature_of(graph: Graph) -> Signature:
     return graph.signatures.get(SERVING) or graph.signatures[CALL]
+
+
+def values_read(graph: Graph) -> list[Value]:
+    return [*(value for node in graph for value in node.inputs), *signature_of(graph).outputs.values()]
 
 
 def sources_of(node: Node) -> list[str]:
