@@ -125,6 +125,6 @@ def _strings(data: bytes, depth: int) -> Iterator[bytes]:
     yield data
     with contextlib.suppress(DecodeError):
         message = empty_pb2.Empty.FromString(data if depth else b"")
-        for field in UnknownFieldSet(message):
+        for field in UnknownFieldSet(message):  # type: ignore[attr-defined]
             if isinstance(field.data, bytes):
                 yield from _strings(field.data, depth - 1)

@@ -20,7 +20,7 @@ _PIECE = re.compile(r"(?=.)(?:[^\\]*+\\.){0,512}+[^\\]*+")  # ends where an esca
 def parse(text: str, kind: str) -> Message:
     lines = [_in_pieces(line) if len(line) > _LONG_LINE else line for line in text.split("\n")]
     try:
-        return text_format.ParseLines(
+        return text_format.ParseLines(  # type: ignore[attr-defined]
             lines, schema.message(kind)(), descriptor_pool=schema.pool(), max_recursion_depth=MAX_NESTING
         )
     except text_format.ParseError as error:
