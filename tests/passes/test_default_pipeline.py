@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 from support import EXAMPLE, build
@@ -5,6 +7,12 @@ from tensorflow_runs import run_step
 
 import passman
 from passman import ir
+from passman.clusters.measured.inputs import complete
+from passman.ir import steps
+
+# The default leaves most small models alone. This makes every change that it might have made.
+EAGER = """select-implementation, place{write=unmet}, clean-up, raise-control-flow, simplify-loops, clean-up,
+    mark-for-compilation{strict, tensor_lists, min_size=1}, select-by-cost, prune, encapsulate{min_size=1}"""
 
 
 def optimise(module, *cluster):
@@ -65,3 +73,34 @@ def test_the_guessed_step_leaves_out_stray_views_but_not_an_update():
 
 def test_real_files_go_through(public_graph):
     ir.verify(optimise(ir.read(public_graph)).module)
+
+
+def answers_under_both_loaders(path):
+    """Each signature's outputs on made-up inputs, where the loader takes the model and the signature takes those."""
+    tf = pytest.importorskip("tensorflow")
+    module, found = ir.read(path), {}
+    with contextlib.suppress(Exception):
+        found["loaded"] = loaded = tf.saved_model.load(str(path))
+    for name, signature in steps.public_signatures(module.graph).items():
+        graph = module.graph.with_same_edges(signatures={**module.graph.signatures, steps.STEP: signature})
+        stepped = module.with_graphs({None: graph})
+        with contextlib.suppress(Exception):
+            feeds = complete(stepped, {}).arrays
+            found |= {("session", name, key): value for key, value in run_step(stepped, feeds).items()}
+            outputs = loaded.signatures[name](**{key: tf.constant(value) for key, value in feeds.items()})
+            found |= {("object", name, key): value.numpy() for key, value in outputs.items()}
+    return found | {"loaded": np.array("loaded" in found)}
+
+
+@pytest.mark.parametrize("pipeline", ["default", EAGER], ids=["default", "eager"])
+def test_real_saved_models_load_and_answer_as_before(public_graph, pipeline, tmp_path):
+    if not public_graph.is_dir():
+        pytest.skip("not a SavedModel")
+    ir.write(passman.PassManager(pipeline).run(ir.read(public_graph)).module, tmp_path / "out")
+    expected, found = map(answers_under_both_loaders, (public_graph, tmp_path / "out"))
+    assert found["loaded"] >= expected.pop("loaded")
+    for key, value in expected.items():
+        if value.dtype.kind == "f":
+            np.testing.assert_allclose(found[key], value, atol=1e-4 * np.abs(value).max(), err_msg=str(key))
+        else:
+            np.testing.assert_array_equal(found[key], value, err_msg=str(key))

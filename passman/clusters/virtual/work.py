@@ -184,7 +184,8 @@ _pointwise("string", 4, "AsString StringJoin StringToNumber StringLower StringUp
 _pointwise("string", 1, "StringToHashBucket StringToHashBucketFast StringToHashBucketStrong LookupTableFindV2")
 _pointwise("gather", 8, "ResizeBilinear ResizeBicubic ResizeArea CropAndResize")
 _moves("copy", """Fill Tile BroadcastTo Range OneHot ReverseV2 Reverse ReverseSequence Roll DynamicStitch
-    TensorListStack TensorArrayGatherV3 StridedSliceGrad MatrixBandPart Cumsum Cumprod InvertPermutation""")  # fmt: skip
+    TensorListStack TensorArrayGatherV3 StridedSliceGrad MatrixBandPart Cumsum Cumprod
+    InvertPermutation""")  # fmt: skip
 _moves("slice", "Slice StridedSlice Split SplitV Unpack")
 _moves("pad", "Pad PadV2 MirrorPad")
 _moves("concat", "Concat ConcatV2 Pack")
