@@ -83,7 +83,7 @@ class Comparison:
                 yield dict(zip(renamed, names, strict=False))
 
     def _between(self, actual: Trace, expected: Trace) -> Difference | None:
-        start = {**actual.start, **expected.start}
+        start, undefined = {**actual.start, **expected.start}, None
         ours = results(actual, start)
         for what, wanted in results(expected, start).items():
             if what not in ours:
@@ -93,6 +93,10 @@ class Comparison:
                     break
                 if not any(difference(results(run, start)[what], wanted, tolerance / 10) for run in self._disturbed):
                     return Difference(_describe(what, how, ours[what], wanted))
+            else:
+                undefined = what
+        if undefined:
+            raise RunError(f"{undefined} differs, but in the original too it turns on rounding or on a race")
         return None
 
     @functools.cached_property

@@ -44,10 +44,11 @@ def test_given_feeds_are_used():
     failure_of(swapping("Relu", "Abs"), RELU, feeds={"x": range(-1, 7)})
 
 
-def test_rounding_is_forgiven_even_where_it_tips_a_floor():
+def test_rounding_is_no_failure_even_where_it_tips_a_floor():
     model = X + "a = Const() {value=float32[](%s)}\ns = Mul(x, a)\ny = Floor(s)\nfetch y"
-    feeds = {"x": range(8)}
-    testing.check(becoming(model % "0.99999994"), model % "1.0", feeds=feeds)
+    testing.check(becoming(model % "0.99999994"), model % "1.0", feeds={"x": [n + 0.5 for n in range(8)]})
+    with pytest.raises(testing.RunError, match="turns on rounding"):
+        testing.check(becoming(model % "0.99999994"), model % "1.0", feeds={"x": range(8)})
     failure_of(becoming(model % "0.9"), model % "1.0", feeds={"x": [n + 0.5 for n in range(8)]})
 
 

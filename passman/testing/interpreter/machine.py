@@ -17,16 +17,11 @@ from passman.ir.module import CALL
 from passman.testing.inputs import Inputs, variable_name
 from passman.testing.interpreter.dataflow import Dataflow
 from passman.testing.interpreter.kernels import KERNELS
+from passman.testing.interpreter.rounding import rounding_error
 from passman.testing.outcome import Outcome, RunError, Trace, Unsupported
 
 MOST_TRIPS = 10_000
 _MOST_NESTED = 50  # calls inside calls
-_ROUNDING_ERROR = 4 * float(np.finfo(np.float32).eps)
-_ROUNDING = frozenset(
-    """Add AddN AddV2 AvgPool BatchMatMulV2 BiasAdd Conv2D Cos Cumsum DepthwiseConv2dNative Div Elu Erf Exp Expm1
-    FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 LeakyRelu Log Log1p LogSoftmax MatMul Mean Mul Pow Prod RealDiv
-    Reciprocal Rsqrt Sigmoid Sin Softmax Softplus Sqrt Square SquaredDifference Sub Sum Tanh""".split()  # noqa: SIM905
-)
 _UPDATES = {"AssignAddVariableOp": np.add, "AssignSubVariableOp": np.subtract}
 _DRAWS = {"RandomUniform": "random", "RandomStandardNormal": "standard_normal"}
 _COMMON = frozenset({DType.FLOAT32, DType.FLOAT64, DType.INT32, DType.INT64, DType.BOOL})
@@ -99,8 +94,9 @@ class _Machine:
         except (ValueError, IndexError, TypeError):
             shapes = ", ".join(str(Shape(x.shape)) for x in inputs if isinstance(x, np.ndarray))
             raise RunError(f"this {node.op} has no defined answer for its inputs, of shapes {shapes}") from None
-        if self._conditions.noise and node.op in _ROUNDING and outputs[0].dtype.kind == "f":
-            outputs = [self._rounded(outputs[0], inputs), *outputs[1:]]
+        if self._conditions.noise and (error := rounding_error(node.op, inputs, outputs)):
+            errors = np.sign(self._conditions.noise) * (2 * self._noise.random(outputs[0].shape, np.float32) - 1)
+            outputs = [np.asarray(outputs[0] + error * errors, outputs[0].dtype), *outputs[1:]]
         _check_stated_shapes(node, outputs)
         for port, output in enumerate(outputs):
             self._keep(body, node.output(port), output)
@@ -162,12 +158,6 @@ class _Machine:
             case "Placeholder":
                 raise RunError("it is needed, but the step does not feed it")
         raise Unsupported(f"the interpreter has no {node.op}")
-
-    def _rounded(self, result: Array, inputs: Sequence[Array]) -> Array:
-        """Terms may have cancelled, so the error goes by the operands' sizes too."""
-        scale = max(float(np.abs(x).max(initial=0)) for x in (result, *inputs) if x.dtype.kind == "f")
-        errors = self._noise.random(result.shape, np.float32) * 2 - 1
-        return np.asarray(result + np.sign(self._conditions.noise) * _ROUNDING_ERROR * scale * errors, result.dtype)
 
     def _keep(self, body: Body, value: Value, array: object) -> None:
         if self._conditions.keeps_values and isinstance(array, np.ndarray):
