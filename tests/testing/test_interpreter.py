@@ -23,12 +23,23 @@ STEERING = [
 ]
 
 
+def trips_up_onednn(module):
+    """TensorFlow's oneDNN build fuses a Pad into a convolution even if it pads the batch or the channels."""
+    for body in module.bodies():
+        pads = (body.graph[node.inputs[0]] for node in body if node.op == "Conv2D")
+        if any(pad.op == "Pad" and body.graph[pad.inputs[1]].attrs["value"].numpy()[[0, 3]].any() for pad in pads):
+            return True
+    return False
+
+
 @pytest.mark.parametrize("ops", STEERING)
 def test_it_agrees_with_tensorflow(ops):
     pytest.importorskip("tensorflow")
     menu, source, compared = Menu.of(ops, ["random", "xla"], ["CPU:0", "GPU:0"], 8), random.Random(0), 0
     for seed in range(count := settings().max_examples // 5):
         module, inputs = menu.sample(source), Inputs(seed=seed)
+        if trips_up_onednn(module):
+            continue
         try:
             ours, *noisy = (interpreter.trace(module, inputs, Conditions(noise=noise)) for noise in (0, 1, -1, 2, -2))
         except testing.RunError:
@@ -37,7 +48,7 @@ def test_it_agrees_with_tensorflow(ops):
         for what, array in results(ours, ours.start).items():
             if not any(difference(results(run, ours.start)[what], array, 1e-4) for run in noisy):
                 assert difference(array, theirs[what], 1e-3) is None, f"{what} of\n{module}"
-    assert compared >= 0.8 * count
+    assert compared >= 0.7 * count
 
 
 COUNTER = """
