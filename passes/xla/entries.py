@@ -12,7 +12,7 @@ import numpy as np
 
 from passman.ir import Body, Graph, Node, analysis, calls, index, steps, walks
 from passman.ir.index import Ids, Mask
-from passman.passes.xla import ops
+from passman.passes.xla import masks, ops
 from passman.passes.xla.partitions import Arcs, combined, reached_by
 
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
@@ -25,6 +25,24 @@ _VARIABLE_READS = frozenset({"ReadVariableOp", "ResourceGather", "VarIsInitializ
 def feeds(graph: Graph) -> Mask:
     """The nodes whose outputs a caller may supply."""
     return index.mask(graph, graph.feeds) | index.is_op(graph, _PLACEHOLDERS)
+
+
+@analysis
+def inner_feeds(graph: Graph) -> Mask:
+    """The feeds that hide some work when they are fed.
+
+    Grappler drops a control edge that a longer path repeats, even a path through such a feed. So a call must neither
+    start a new path at one, nor turn a data edge into a control edge.
+    """
+    edges = index.edges(graph)
+    is_plain = index.is_op(graph, {"Const"}) & (np.diff(edges.in_start) == 0)
+    return feeds(graph) & masks.readers(graph, ~is_plain[edges.source])
+
+
+def after_inner_feeds(graph: Graph) -> Ids:
+    """Numbers that are equal for nodes which follow the same `inner_feeds`."""
+    seeds = np.flatnonzero(inner_feeds(graph)).astype(np.int32)
+    return reached_by(_forwards(graph), index.order(graph), seeds, seeds, np.zeros(len(graph), np.bool_))
 
 
 def exported_accesses(body: Body) -> Mask:
@@ -86,16 +104,15 @@ def _demands(graph: Graph, sources: Mask) -> Ids:
 
     All variables together count as one more source, and all random ops as another: else no two layers would agree.
     """
-    edges, variables, chance = (
-        index.edges(graph),
-        index.is_op(graph, _VARIABLES),
-        index.is_op(graph, ops.STATEFUL_RANDOM),
-    )
+    variables, chance = index.is_op(graph, _VARIABLES), index.is_op(graph, ops.STATEFUL_RANDOM)
     seeds = np.flatnonzero(sources | variables | chance).astype(np.int32)
     teams = np.select([variables[seeds], chance[seeds]], [len(graph), len(graph) + 1], seeds)
-    return reached_by(
-        Arcs(edges.out_start, edges.target[edges.out_edge]), index.order(graph), seeds, teams, feeds(graph)
-    )
+    return reached_by(_forwards(graph), index.order(graph), seeds, teams, feeds(graph))
+
+
+def _forwards(graph: Graph) -> Arcs:
+    edges = index.edges(graph)
+    return Arcs(edges.out_start, edges.target[edges.out_edge])
 
 
 def _before_initializers(graph: Graph, follows_a_feed: Mask, fed: Mask) -> Mask:

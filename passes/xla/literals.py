@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passman.ir import Graph, Node, Tensor, analysis, index
+from passman.passes.xla.entries import inner_feeds
 
 MAX_COPIED_BYTES = 65536
 
@@ -26,10 +27,10 @@ class Literal(NamedTuple):
 def literals(graph: Graph) -> dict[str, Literal]:
     """By name, each after its input. Whatever can be fed is no literal."""
     found: dict[str, Literal] = {}
-    order = index.order(graph)
+    order, may_wait = index.order(graph), not inner_feeds(graph).any()
     for n in order[np.flatnonzero(index.is_op(graph, {"Const", "Identity"})[order])].tolist():
         node = graph.nodes[n]
-        if node.name in graph.feeds or "_gradient_op_type" in node.attrs:
+        if node.name in graph.feeds or "_gradient_op_type" in node.attrs or (node.controls and not may_wait):
             continue
         if node.op == "Const" and isinstance(node.attrs.get("value"), Tensor):
             found[node.name] = Literal(node, node.controls)

@@ -94,7 +94,9 @@ class Division:
         order = np.argsort(-component).astype(np.int32)
         needs = entries.needs(self.body, (frame != OUTSIDE) & ~index.is_op(graph, ops.EXITS))
         self._refuse(UNUSED, needs == 0)
-        group = self._by_device(combined(self._cluster, needs, frame, liveness(graph).ids))
+        group = self._by_device(
+            combined(self._cluster, needs, entries.after_inner_feeds(graph), frame, liveness(graph).ids)
+        )
         while True:
             padded = np.full(len(order), NONE, np.int32)
             padded[:size][self._is_member] = group[self._is_member]

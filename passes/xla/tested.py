@@ -60,10 +60,11 @@ def _table() -> Mapping[str, frozenset[Typing]]:
 
 TESTED = _table()
 
-# These may lose a NaN, or pick another element because of one, where TensorFlow's kernels do otherwise.
+# These may lose a NaN, spread one further, or pick another element because of one, unlike TensorFlow's kernels.
 NAN_SENSITIVE = frozenset(
     """ArgMax ArgMin Cast ClipByValue Max MaxPool MaxPoolGrad Maximum Min Minimum Relu Relu6 Relu6Grad ReluGrad Sign
-    TopKV2""".split()  # noqa: SIM905
+    TopKV2 DepthwiseConv2dNativeBackpropInput EluGrad ReciprocalGrad RsqrtGrad Softmax SoftmaxCrossEntropyWithLogits
+    SqrtGrad""".split()  # noqa: SIM905
 )
 
 

@@ -157,6 +157,19 @@ def test_a_value_in_the_middle_can_be_fed_or_left_unfed():
     check(module, ("y:0", {"middle:0": X}), ("y:0", {"x:0": X}), ("middle:0", {"x:0": X}))
 
 
+@pytest.mark.parametrize("through_constant", [True, False])
+def test_feeding_a_value_skips_no_effect_that_other_work_waits_for(through_constant):
+    with new_graph() as graph:
+        x, total = placeholder(shape=X.shape), v1.get_variable("total", initializer=X, use_resource=True)
+        tf.identity(total, name="state")
+        with tf.control_dependencies([tf.raw_ops.AssignAddVariableOp(resource=total.handle, value=x)]):
+            middle = tf.math.lgamma(x, name="middle")
+            other = tf.constant(X) if through_constant else tf.sin(x)
+        tf.identity(work(middle + other), name="y")
+    module = read(graph, feeds=["middle"], fetches=["y"])
+    check(module, ["total/Assign"], ("y:0", {"x:0": X, "middle:0": X}), ["state:0"])
+
+
 def test_a_constant_can_be_fed():
     with new_graph() as graph:
         scale = tf.constant(2.0, name="scale") * v1.placeholder_with_default(3.0, [], "rate")

@@ -97,6 +97,13 @@ def test_bodies_that_differ_only_in_names_are_each_explained_in_their_own():
     assert remarks(result, "g")["j"].details["cluster"] == "cluster_1"
 
 
+def test_alike_bodies_are_clustered_for_the_devices_of_their_own_callers():
+    body = "o = Neg(s) @/gpu:0; q = Neg(o); r = Qr(q)"
+    sites = (f"{f}_call = PartitionedCall(x) {{Tout=(float32), f=@{f}}} @/gpu:{n}" for n, f in enumerate("fg"))
+    result = mark(";".join([*sites, function(body), function(body, "g")]), *GPUS)
+    assert (clusters(result, "f"), code(result, "q", "g")) == ("o q", "devices")
+
+
 def test_the_innermost_obstacle_is_named():
     outer = function("r = PartitionedCall(s) {Tout=(float32), f=@g}")
     result = mark(f"{CALL}; {outer}; {function('r = MatrixInverse(s)', 'g')}")

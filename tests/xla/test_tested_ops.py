@@ -170,7 +170,7 @@ def with_control_flow(x, y, ids, variable):
             tf.cond(ids[0] > 1, lambda: x, other),
             tf.switch_case(ids[1], [other, lambda: x]),
             tf.while_loop(lambda i, _: i < 3, lambda i, total, other=other: (i + 1, total + other()), [ids[2], x]),
-            tf.function(other)(),
+            tf.function(other, autograph=False)(),
         ]
     return results
 
@@ -237,9 +237,9 @@ def test_compiled_ops_answer_as_their_kernels_do(dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_only_the_listed_ops_treat_nan_differently(dtype):
-    for seed in range(2):
+    for seed in (0, 1, 6):
         x, y, ids = inputs(dtype, seed)
-        (x, y)[seed % 2][seed, seed : seed + 2] = np.nan
+        (x, y)[seed % 2][seed % 4, seed : seed + 2] = np.nan
         assert differing(dtype, x, y, ids) - tested.NAN_SENSITIVE == set()
 
 
