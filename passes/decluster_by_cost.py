@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 import attrs
 
 from passman import Context, Cost, Pass, Reason, Remark, option
-from passman.ir import Body, DType, Editor, Graph, Module, index
+from passman.ir import Body, DType, Editor, Graph, Module, analysis, index
 from passman.passes.xla import marks
 
 Place = tuple[str | None, str]  # a body, and the name of a node or of an XLA cluster in it
@@ -26,6 +26,11 @@ SLOWER_STEP = Reason(
     "the step is predicted to take {after:.3g} ms with its XLA cluster of {size} nodes, and {before:.3g} without",
     "measure instead of predicting, with --cluster local",
 )
+SLOW_TO_REPAY = Reason(
+    "slow-to-repay",
+    "its XLA cluster of {size} nodes would take {after:.3g} ms instead of {before:.3g}: too little to repay compiling",
+    "raise payback_steps",
+)
 NOT_IN_STEP = Reason("no-gain", "its XLA cluster saves nothing in the step", "name what you run with --fetch")
 
 
@@ -36,6 +41,7 @@ class DeclusterByCost(Pass):
     margin: float = option(0.05, "the fraction of its time that an XLA cluster must save")
     cut: bool = option(True, "whether to cut XLA clusters at slow ops, rather than only keep or drop them whole")
     cut_seconds: float = option(100e-6, "what a cut is reckoned to cost, in calls, copies and lost fusion")
+    payback_steps: int | None = option(5000, "the steps within which an XLA cluster must repay its compile time")
     trials: int = option(4, "how many of the largest XLA clusters to judge by the whole step as well")
 
     def run(self, module: Module, context: Context) -> Module:
@@ -50,31 +56,40 @@ class DeclusterByCost(Pass):
         return result if result is given else result.rewrite(lambda edit: _lift_barriers(edit, given))
 
     def _cut_at_slow_ops(self, module: Module, before: Mapping[Place, float], context: Context) -> Module:
-        after, graphs = _seconds_by_node(context.estimate(module)), {}
-        slow = defaultdict[str | None, list[str]](list)
+        whole = context.estimate(module)
+        after, cuts = _seconds_by_node(whole), defaultdict[str | None, list[str]](list)
         for (function, name), seconds in after.items():
             # Fusion moves time between neighbours, so only a gross slowdown can be blamed on one op.
-            if seconds > 2 * before.get((function, name), seconds) + self.cut_seconds:
-                slow[function].append(name)
-        for function, names in slow.items():
-            body = module.body(function)
-            whole = {None, *_holding_lists(body)}
-            cuts = [name for name in names if marks.xla_cluster(body.graph[name]) not in whole]
-            graphs[function] = _cut(body.graph, cuts) if cuts else body.graph
-            for name in cuts:
-                figures = {"before": 1e3 * before[function, name], "after": 1e3 * after[function, name]}
-                context.inside(function).remark(SLOWER_OP, name, **figures)
-        return module.with_graphs(graphs)
+            is_slow = seconds > 2 * before.get((function, name), seconds) + self.cut_seconds
+            if is_slow and marks.xla_cluster(module.body(function).graph[name]) in _cuttable(module.body(function)):
+                cuts[function].append(name)
+        result = module.with_graphs({f: _cut(module.body(f).graph, names) for f, names in cuts.items()})
+        if not (whole and (cut := context.estimate(result)) and cut.beats(whole, self.margin)):
+            return module
+        for function, name in ((function, name) for function, names in cuts.items() for name in names):
+            figures = {"before": 1e3 * before[function, name], "after": 1e3 * after[function, name]}
+            context.inside(function).remark(SLOWER_OP, name, **figures)
+        return result
 
     def _drop_unprofitable(self, module: Module, before: Mapping[Place, float], context: Context) -> Module:
         """Judge each XLA cluster by the time of its members. The cost of the call is among the compiled times."""
-        compiled, dropped = context.estimate(module), []
+        compiled, clusters, dropped = context.estimate(module), dict(_xla_clusters(module)), []
+        if not (compiled and clusters):
+            return module
         after = _seconds_by_node(compiled, with_entries=True)
-        for place, members in _xla_clusters(module) if compiled else ():
+        compile_seconds = compiled.warm_up_seconds / sum(map(len, clusters.values()))  # for each member
+        for place, members in clusters.items():
             plain, fused = (sum(times.get((place[0], name), 0.0) for name in members) for times in (before, after))
             if fused >= (1 - self.margin) * plain:
-                dropped.append(place)
-                _explain(context, SLOWER_CLUSTER if plain else NOT_IN_STEP, place, members, plain, fused)
+                reason = SLOWER_CLUSTER if plain else NOT_IN_STEP
+            elif self.payback_steps is not None and compile_seconds * len(members) > self.payback_steps * (
+                plain - fused
+            ):
+                reason = SLOW_TO_REPAY
+            else:
+                continue
+            dropped.append(place)
+            _explain(context, reason, place, members, plain, fused)
         return _without(module, dropped)
 
     def _try_without_the_largest(self, module: Module, context: Context) -> Module:
@@ -111,11 +126,12 @@ def _without(module: Module, places: Collection[Place]) -> Module:
     )
 
 
-def _holding_lists(body: Body) -> Iterator[str | None]:
-    """The XLA clusters that cannot be cut, because a TensorList cannot pass in or out of compiled code."""
-    for node in index.forms(body.graph).values:
-        if (ports := body.ports(node)) and any(port.dtype is DType.VARIANT for port in ports.outputs):
-            yield marks.xla_cluster(node)
+@analysis
+def _cuttable(body: Body) -> frozenset[str]:
+    """The XLA clusters that hold no TensorList, which could not pass in or out of compiled code."""
+    forms = index.forms(body.graph).values
+    with_lists = {marks.xla_cluster(node) for node in forms if marks.has_port(body.module, node, DType.VARIANT)}
+    return frozenset(filter(None, set(map(marks.xla_cluster, forms)) - with_lists))
 
 
 def _cut(graph: Graph, cuts: Collection[str]) -> Graph:

@@ -12,9 +12,8 @@ _MARK = "mark-for-compilation{strict, tensor_lists, max_size=10000}"
 COMPILE = f"{_MARK}, select-by-cost, decluster-by-cost, prune, encapsulate"
 
 # For when the estimates are wrong: only the plainest rewrites, and only hopeless XLA clusters left out.
-_COMPILE_ALL = (
-    f"{_MARK}, select-by-cost{{margin=0.4}}, decluster-by-cost{{margin=-1, cut=false, trials=0}}, prune, encapsulate"
-)
+_KEEP_NEARLY_ALL = "decluster-by-cost{margin=-1, cut=false, payback_steps=none, trials=0}"
+_COMPILE_ALL = f"{_MARK}, select-by-cost{{margin=0.4}}, {_KEEP_NEARLY_ALL}, prune, encapsulate"
 
 # A prediction about XLA is less sure than one about TensorFlow's own kernels, so compiling needs a wider margin.
 DEFAULT = f"""

@@ -138,10 +138,11 @@ def test_a_saved_model_can_be_fine_tuned_through_a_barrier(tmp_path):
     np.testing.assert_allclose(gradients("after"), gradients("before"), atol=1e-4)
 
 
-def machine(call_seconds=0.0, **compiled):
+def machine(call_seconds=0.0, compile_seconds=0.0, **compiled):
     """Every kernel of TensorFlow's takes a millisecond. XLA's are free, but for the given families."""
     xla = {"default": Rate()} | {family: Rate(fixed_seconds=seconds) for family, seconds in compiled.items()}
-    profile = Profile(kernels={"default": Rate(fixed_seconds=1e-3)}, xla=xla, call_seconds=call_seconds)
+    kernels = {"default": Rate(fixed_seconds=1e-3)}
+    profile = Profile(kernels=kernels, xla=xla, call_seconds=call_seconds, compile_seconds=compile_seconds)
     return VirtualCluster(Hardware({ir.DeviceName("localhost", 0, 0, "CPU", 0): profile}))
 
 
@@ -183,6 +184,13 @@ def test_an_xla_cluster_must_pay_for_its_call(call_seconds, count):
     module, codes = decide("decluster-by-cost", machine(call_seconds))
     assert len(marks.xla_clusters(module.graph)) == count
     assert ("unprofitable" in codes) == (not count)
+
+
+@pytest.mark.parametrize(("steps", "is_kept"), [(500, False), (2000, True), ("none", True)])
+def test_an_xla_cluster_must_repay_its_compile_time(steps, is_kept):
+    module, codes = decide(f"decluster-by-cost{{payback_steps={steps}}}", machine(compile_seconds=1.0))
+    assert bool(marks.xla_clusters(module.graph)) == is_kept
+    assert ("slow-to-repay" in codes) != is_kept
 
 
 def test_no_barrier_is_left_outside_xla():

@@ -22,8 +22,8 @@ from passman.clusters.virtual.hardware import FORMAT_VERSION, built_in_profile, 
 from passman.clusters.virtual.work import FAMILIES, Fusion, work_of
 from passman.ir import Module
 
-_PROBE_SECONDS = 2e-3  # long enough to stand clear of the noise of starting a step
-_TIMING_SECONDS = 25.0
+_PROBE_SECONDS = 4e-3  # long enough to stand clear of the noise of starting a step
+_TIMING_SECONDS = 35.0
 _MOST_COPIES = {False: 100, True: 12}
 _LEAST_COMPILED_SECONDS = 8e-6  # less work than this is lost in the cost of calling it
 _TINY = 1e-9  # seconds: what a difference counts as when noise makes it negative
@@ -59,8 +59,7 @@ def calibrate(show: Show) -> tuple[Profile, float]:
         table[family] = attrs.evolve(rate, handoff_seconds=0.0) if compiled else rate
     for table in (profile.kernels, profile.xla):
         table["default"] = attrs.evolve(table["elementwise"], ops_per_second=profile.xla["fused"].ops_per_second)
-    compile_seconds = statistics.median(costs[trial].warm_up_seconds for trial in trials if trial.calls > 1)
-    return attrs.evolve(profile, compile_seconds=compile_seconds), math.expm1(statistics.median(misses))
+    return profile, math.expm1(statistics.median(misses))
 
 
 def cluster_file(profile: Profile) -> str:
@@ -117,6 +116,7 @@ def _overheads(costs: Costs) -> Profile:
         step_seconds=costs["idle"].step_seconds,
         call_seconds=max(_per(costs, "many calls", "one call", 40) - 3 * argument, _TINY),
         argument_seconds=argument,
+        compile_seconds=costs["wide stencil"].warm_up_seconds / (3 * 25),
         dtype_speed=built_in_profile("cpu").dtype_speed,
         kernels={
             "view": Rate(fixed_seconds=_per(costs, "views", "idle", 1000)),

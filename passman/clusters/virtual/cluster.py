@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Annotated
 
 from passman.clusters.base import Cluster, Device, Settings
 from passman.clusters.cost import Cost
@@ -77,9 +78,12 @@ class VirtualCluster(Cluster):
 
 
 def virtual(
-    devices: tuple[str, ...] = ("CPU:0",), gpu: str = "a100", file: str | None = None, policy: str = "first-ready"
+    devices: Annotated[tuple[str, ...], "the devices to simulate"] = ("CPU:0",),
+    gpu: Annotated[str, "the profile of a GPU that names none: t4, a100 or h100"] = "a100",
+    file: Annotated[str | None, "a cluster file, in place of those two"] = None,
+    policy: Annotated[str, f"which ready op runs next: {', '.join(POLICIES)}"] = "first-ready",
 ) -> VirtualCluster:
-    """Hardware simulated from profiles of its devices. By default, this machine's CPU."""
+    """Hardware simulated from profiles of its devices. By default, a generic CPU with this machine's cores."""
     if policy not in POLICIES:
         raise UsageError(f"there is no policy {policy!r}{suggest(policy, POLICIES)}")
     names = [f"{name}={gpu}" if "GPU" in name.upper() and "=" not in name else name for name in devices]

@@ -55,7 +55,7 @@ class Profile:
     step_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # to start and finish a step
     call_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # to enter compiled code
     argument_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # and for each tensor in or out
-    compile_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # for each fused kernel, once
+    compile_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # for each compiled op, once
     dtype_speed: dict[DType, float] = attrs.field(
         factory=dict, validator=validators.deep_mapping(value_validator=_POSITIVE)
     )

@@ -139,7 +139,7 @@ class Run:
     @property
     def compile_seconds(self) -> float:
         each = np.array([profile.compile_seconds for profile in self.profiles])
-        return float(each[self.device[self.mode == COMPILED]].sum())
+        return float(each[self.device[(self.mode == COMPILED) | (self.mode == FUSED)]].sum())
 
     def _devices(self) -> Ids:
         names = tuple(self.simulator.hardware.devices)
