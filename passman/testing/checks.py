@@ -16,14 +16,14 @@ from passman.clusters import Cluster
 from passman.instruments import Instrument
 from passman.ir import ModelError, Module, UsageError
 from passman.ir.errors import suggest
-from passman.ir.steps import public_signatures
+from passman.ir.steps import STEP, public_signatures
 from passman.manager import PassManager
 from passman.pipelines import PassLike, pipeline
 from passman.results import PassError
 from passman.testing.comparing import Comparison
 from passman.testing.failure import Failure
 from passman.testing.generation.strategy import listed
-from passman.testing.inputs import TRIALS, Inputs
+from passman.testing.inputs import TRIALS, Inputs, promised_step
 from passman.testing.interpreter import Conditions
 from passman.testing.legality import illegal_xla_cluster
 from passman.testing.outcome import RunError
@@ -137,13 +137,14 @@ class _Case:
             raise self.failure("valid", f"left a model that cannot be written: {error}", type(error)) from error
 
     def check_answers(self, result: Module) -> RunError | None:
-        doubts, inputs = [], self.inputs
-        is_given = inputs.feeds.keys() >= ir.step(self.module).inputs.keys() and bool(inputs.feeds or inputs.variables)
+        doubts, inputs, step = [], self.inputs, promised_step(self.module)
+        before, after = (_with_guessed_step(module, step) for module in (self.module, result))
+        is_given = inputs.feeds.keys() >= step.inputs.keys() and bool(inputs.feeds or inputs.variables)
         seeds = [inputs.seed] if is_given else range(TRIALS)
         for seed in seeds:
             trial = attrs.evolve(inputs, seed=seed)
             try:
-                found = Comparison(self.module, result, trial, self.checker.most_trips).difference()
+                found = Comparison(before, after, trial, self.checker.most_trips).difference()
             except RunError as error:
                 doubts.append(error)
                 continue
@@ -162,6 +163,15 @@ class _LastResult(Instrument):
 
     def after(self, record: Any, before: Module, after: Module) -> None:
         self.pass_, self.module = record.pass_, after
+
+
+def _with_guessed_step(module: Module, step: ir.Signature) -> Module:
+    """For a graph with no signature, the step would otherwise be guessed anew, and perhaps differently."""
+    graph = module.graph
+    if STEP in graph.signatures or public_signatures(graph) or not all(name in graph for name in step.roots):
+        return module
+    step = attrs.evolve(step, inputs={key: value for key, value in step.inputs.items() if value.node in graph})
+    return module.with_graphs({None: graph.with_same_edges(signatures={**graph.signatures, STEP: step})})
 
 
 def _lost_from_interface(before: Module, after: Module) -> str | None:

@@ -9,10 +9,11 @@ import attrs
 
 from passman.base import Pass
 from passman.clusters import Cluster
+from passman.debugging import diff
 from passman.ir import Module
 from passman.testing.inputs import Inputs
 
-_MOST_SHOWN = 60  # nodes
+_MOST_SHOWN, _MOST_SHOWN_TWICE = 60, 15  # nodes
 
 
 @attrs.define(eq=False, repr=False)
@@ -30,9 +31,12 @@ class Failure(AssertionError):
 
     def __str__(self) -> str:
         lines = [f"the pass {self.pass_.name!r} {self.cause}"]
-        for title, module in [("Before", self.module), ("After", self.result)]:
-            if module is not None and count_nodes(module) <= _MOST_SHOWN:
-                lines += ["", f"{title}:", *(f"  {line}".rstrip() for line in str(module).splitlines())]
+        parts = {"Before": self.module, "After": self.result}
+        shown = {title: str(m) for title, m in parts.items() if m is not None and count_nodes(m) <= _MOST_SHOWN}
+        if self.result is not None and len(shown) == 2 and self.nodes > _MOST_SHOWN_TWICE:
+            shown = {"The change": diff(self.module, self.result) or "none"}
+        for title, text in shown.items():
+            lines += ["", f"{title}:", *(f"  {line}".rstrip() for line in text.splitlines())]
         return "\n".join(lines)
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from passman import ir
 from passman.clusters.measured.programs import VARIABLES
 from passman.evaluation import Array
-from passman.ir import DType, Module, Node, Shape
+from passman.ir import DType, Module, Node, Shape, Signature
 from passman.ir.errors import suggest
 from passman.testing.outcome import Unsupported
 
@@ -60,6 +60,16 @@ class Inputs:
         if name in self.variables:
             return np.asarray(self.variables[name], dtype.numpy)
         return make_up(name, dtype, tuple(2 if n is None else n for n in node.attrs["shape"].dims or ()), self.seed)
+
+
+def promised_step(module: Module) -> Signature:
+    """The step, less the sinks that it only guesses at: a pass need keep no node that the module does not export."""
+    step, roots = ir.step(module), module.graph.roots
+    if not roots or roots.issuperset(step.roots):
+        return step
+    fetches = [str(value) for value in step.outputs.values() if value.node in roots]
+    fetches += (name for name in step.targets if name in roots)
+    return ir.step(ir.with_step(module, fetches=fetches or sorted(roots)))
 
 
 def variable_name(node: Node) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -24,7 +26,8 @@ _NOT_FINITE, _SPELT = re.compile("inf|nan"), r'float("\g<0>")'
 def write(failure: Failure, path: Path) -> None:
     given, arrays = {"feeds": failure.inputs.feeds, "variables": failure.inputs.variables}, dict[str, Array]()
     is_inline = sum(np.size(array) for each in given.values() for array in each.values()) <= _MOST_INLINE
-    arguments = [repr(_spelling(failure.pass_)), "MODULE"]
+    source = _source(failure.pass_)
+    arguments = [_spelling(failure.pass_, source, path.resolve().parent), "MODULE"]
     arguments += (f"{name}={_arrays(each, None if is_inline else arrays)}" for name, each in given.items() if each)
     if failure.check != "valid":
         arguments.append(f"skip={[name for name in CHECKS[1:] if name != failure.check]}")
@@ -32,8 +35,10 @@ def write(failure: Failure, path: Path) -> None:
         arguments.append(f"cluster={failure.cluster!r}")
     lines = [
         f'"""{_quoted(f"The pass {failure.pass_.name!r} {failure.cause}")}."""\n',
-        *(["from pathlib import Path\n", "import numpy as np\n"] if arrays else []),
+        *(["from pathlib import Path\n"] if arrays or source else []),
+        *(["import numpy as np\n"] if arrays else []),
         "from passman.testing import check\n",
+        *(["HERE = Path(__file__).resolve().parent.as_posix()"] if source else []),
         f'MODULE = """\\\n{_quoted(ir.to_text(failure.module, sort=False))}"""',
         *(['ARRAYS = np.load(Path(__file__).with_suffix(".npz"))'] if arrays else []),
         f"\n\ndef test_{re.sub(r'[^0-9A-Za-z]+', '_', failure.pass_.name)}_{failure.check}():",
@@ -66,10 +71,24 @@ def _quoted(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def _spelling(pass_: Pass) -> str:
-    """The pass as a pipeline. One that is not installed is named by its file."""
-    cls, text = type(pass_), str(pass_)
-    name, file = registry.name_of(cls), getattr(sys.modules.get(cls.__module__), "__file__", None)
-    if isinstance(pass_, Group) or name != cls.name or name in registry.plugins(registry.PASSES) or not file:
-        return text
-    return value_to_text(f"{file}:{cls.__name__}") + text.removeprefix(value_to_text(name))
+def _source(pass_: Pass) -> tuple[str, str] | None:
+    """The file of a pass that is not installed, and its name there."""
+    cls, name = type(pass_), registry.name_of(type(pass_))
+    file, _, member = name.rpartition(":")
+    if file.endswith(".py"):
+        return file, member
+    defined_in = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if isinstance(pass_, Group) or name != cls.name or name in registry.plugins(registry.PASSES) or not defined_in:
+        return None
+    return defined_in, cls.__name__
+
+
+def _spelling(pass_: Pass, source: tuple[str, str] | None, folder: Path) -> str:
+    """Python for the pass as a pipeline. Its file is named from the test's `folder`, so that the two can move."""
+    if source is None:
+        return repr(str(pass_))
+    file, member = source
+    relative = Path(os.path.relpath(Path(file).resolve(), folder)).as_posix()
+    options = str(pass_).removeprefix(value_to_text(registry.name_of(type(pass_))))
+    rest = json.dumps(f"/{relative}:{member}", ensure_ascii=False)[1:] + options
+    return "f" + repr('"{HERE}' + rest.replace("{", "{{").replace("}", "}}"))

@@ -24,6 +24,8 @@ from passman.testing.outcome import Outcome, RunError, Trace
 if TYPE_CHECKING:
     from passman.clusters.measured.sessions import Session
 
+_SETTINGS = Settings(disable_optimizer=True)  # its faults are not the pass's
+
 
 def is_installed() -> bool:
     return importlib.util.find_spec("tensorflow") is not None
@@ -35,11 +37,11 @@ def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trac
     step, kept = ir.step(module), _fetchable(module) if keeps_values else {}
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "printed")
-        log.touch()
         prepared, start, assignments = _assigning(module.rewrite(lambda edit: _prepare(edit, log)), inputs)
         program = program_of(prepared, inputs.for_step(module))
         outputs = {**program.outputs, **{key: str(value) for key, value in kept.items()}}
         with _session(attrs.evolve(program, initializers=(*program.initializers, assignments), outputs=outputs)) as run:
+            log.write_text("")  # what an initializer printed is not the step's doing
             fetched = {key: as_array(value) for key, value in run.step()[1].items()}
             variables = run.read_variables()
         printed = tuple(log.read_text(errors="replace").splitlines())
@@ -58,14 +60,14 @@ def _session(program: Program) -> Iterator[Session]:
     from passman.clusters.measured import sessions
 
     try:
-        with contextlib.closing(sessions.Session(program, "", Settings())) as session:
+        with contextlib.closing(sessions.Session(program, "", _SETTINGS)) as session:
             yield session
     except Exception as error:
         raise RunError(f"in TensorFlow: {sessions.cause_of(error)}") from error
 
 
 def _prepare(edit: Editor, log: Path) -> None:
-    """Print to a file, and drop the marks of XLA clusters, which TensorFlow's own optimizer would make illegal."""
+    """Print to a file, and drop the marks of XLA clusters, which are only for inspection."""
     for node in edit.body:
         if MARK in node.attrs:
             op = "IdentityN" if node.op == "XlaOptimizationBarrier" else node.op  # only XLA has a kernel for it

@@ -64,6 +64,12 @@ def test_a_lost_print_is_a_lost_effect():
     assert "what is printed" in failure_of(becoming(model.replace(" ^p", "")), model).cause
 
 
+def test_only_what_is_fetched_must_be_kept():
+    model = X + "y = Relu(x)\nunused = Neg(y)\nfetch y"
+    assert "unused" not in testing.check("prune", model).graph
+    failure_of(swapping("Relu", "Tanh"), model)
+
+
 def test_a_lost_signature_fails():
     assert failure_of(becoming(RELU.replace("serving_default", "other")), RELU).check == "interface"
 

@@ -106,6 +106,26 @@ def test_large_feeds_and_odd_names_survive_in_the_reproducer(tmp_path):
     assert again.inputs.feeds["x"].tolist() == list(range(300))
 
 
+def test_a_reproducer_moves_with_its_pass(tmp_path):
+    (folder := tmp_path / "first {place}").mkdir()
+    (folder / "tests").mkdir()
+    (folder / "mine.py").write_text("def broken(module, level=1):\n    raise KeyError(level)")
+    with pytest.raises(testing.Failure) as caught:
+        testing.check(f'"{folder}/mine.py"{{level=2}}', IMAGES)
+    caught.value.write_test(folder / "tests/test_it.py")
+    assert "KeyError: 2" in replay(folder.rename(tmp_path / "second, place") / "tests/test_it.py").cause
+
+
+def test_a_failure_on_a_longer_model_shows_only_the_change():
+    def relu_to_neg(edit):
+        edit.update(edit.body.graph["y"], op="Neg")
+
+    chain = "".join(f"x{n + 1} = Identity(x{n})\n" for n in range(20))
+    with pytest.raises(testing.Failure) as caught:
+        testing.check(relu_to_neg, f"x0 = Placeholder() {{dtype=float32, shape=[8]}}\n{chain}y = Relu(x20)\nfetch y")
+    assert "+y = Neg(x20)" in str(caught.value) and "x10" not in str(caught.value)
+
+
 def test_fuzz_on_the_command_line(tmp_path):
     done = passman("fuzz", f"{FAULTY}:skip_monotonic{{planted}}", "-o", tmp_path / "test_it.py")
     assert (done.exit_code, "Shrunk to 4 nodes" in done.output) == (1, True)

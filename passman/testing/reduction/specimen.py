@@ -9,7 +9,6 @@ from typing import Any
 
 import attrs
 
-from passman import ir
 from passman.evaluation import Array
 from passman.ir import Body, Graph, Module, Node, Shape, Signature, Tensor, Value, calls
 from passman.ir.formats.containers import bare_origin, origin_of
@@ -17,7 +16,7 @@ from passman.ir.graph import COLOCATION_PREFIX
 from passman.ir.module import CALL
 from passman.testing import interpreter, tensorflow_runs
 from passman.testing.failure import count_nodes
-from passman.testing.inputs import Inputs, make_up
+from passman.testing.inputs import Inputs, make_up, promised_step
 from passman.testing.interpreter import Conditions
 from passman.testing.outcome import RunError, Trace, Unsupported
 
@@ -36,7 +35,7 @@ class Specimen:
     @staticmethod
     def of(module: Module, inputs: Inputs, may_use_tensorflow: bool) -> Specimen:
         """The module without the file around it, and with its step as its one signature."""
-        graph = module.graph.with_same_edges(signatures={SERVING: ir.step(module)})
+        graph = module.graph.with_same_edges(signatures={SERVING: promised_step(module)})
         bare = attrs.evolve(module, graph=graph, origin=bare_origin(origin_of(module).producer))
         return Specimen(bare, inputs, may_use_tensorflow)
 
