@@ -50,6 +50,13 @@ def history(data, runs, optimize):
         return [[each.tolist() for each in (*session.run(*run), session.run("state:0"))] for run in runs]
 
 
+def with_grappler(data, runs):
+    try:
+        return history(data, runs, optimize=True)
+    except v1.errors.OpError as error:
+        return error.message
+
+
 @programs.costly
 @given(programs.blocks(2), st.booleans(), MARKERS, st.data())
 def test_answers_and_variables_are_the_same(block, functional, marker, data):
@@ -66,4 +73,7 @@ def test_answers_and_variables_are_the_same(block, functional, marker, data):
     compiled = {body.name for body in module.bodies() if any(map(must_compile, body))}
     assume(compiled)
     event("a function holds a compiled call" if compiled - {None} else "only the top graph holds a compiled call")
-    assert history(ir.to_bytes(module), runs, optimize=True) == history(graph.SerializeToString(), runs, optimize=False)
+    expected = history(graph.SerializeToString(), runs, optimize=False)
+    if (found := with_grappler(ir.to_bytes(module), runs)) != expected:
+        assume(with_grappler(graph.SerializeToString(), runs) == expected)  # it breaks a few programs by itself
+    assert found == expected
