@@ -9,9 +9,9 @@ import inspect
 import tomllib
 import types
 import typing
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import attrs
 import cattrs
@@ -64,17 +64,22 @@ def structure(cls: Callable[..., T], given: Mapping[str, Any], owner: str, /, **
 
 def convert(cls: Callable[..., Any], given: Mapping[str, Any], owner: str) -> dict[str, Any]:
     fields, values = options_of(cls), {}
+    check_names(given, fields, owner)
     for key, value in given.items():
         name = key.replace("-", "_")
-        if name not in fields:
-            hint = suggest(name, fields) or (f"; it takes {', '.join(fields)}" if fields else "; it takes none")
-            raise UsageError(f"{owner} has no option {key!r}{hint}")
         kind = fields[name].type or Any
         try:
             values[name] = _converter().structure(_read_as(value, kind), kind)
         except (TypeError, ValueError, KeyError, AttributeError, OverflowError, cattrs.errors.CattrsError):
             raise UsageError(f"{owner}: {key!r} must be {describe(kind)}, not {_read_as(value, Any)!r}") from None
     return values
+
+
+def check_names(given: Collection[str], known: Collection[str], owner: str) -> None:
+    for key in given:
+        if (name := key.replace("-", "_")) not in known:
+            hint = suggest(name, known) or f"; it takes {', '.join(known) or 'none'}"
+            raise UsageError(f"{owner} has no option {key!r}{hint}")
 
 
 def _read_as(value: Any, kind: Any) -> Any:
@@ -111,14 +116,20 @@ def options_of(factory: Callable[..., Any]) -> dict[str, attrs.Attribute[Any]]:
 
 
 def fields_of(function: Callable[..., Any], skip: Container[str] = ()) -> dict[str, Any]:
-    """An attrs field for each named parameter. One with no annotation has the type of its default."""
+    """An attrs field for each named parameter. One with no annotation has the type of its default.
+
+    `Annotated[int, "how many"]` gives it a line of help.
+    """
     fields = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if name not in skip and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             default = attrs.NOTHING if parameter.default is parameter.empty else parameter.default
             implied = Any if default is attrs.NOTHING or default is None else type(default)
             kind = implied if parameter.annotation is parameter.empty else parameter.annotation
-            fields[name] = attrs.field(default=default, type=_resolve(kind, function.__module__))
+            kind = _resolve(kind, function.__module__, include_extras=True)
+            kind, *notes = typing.get_args(kind) if typing.get_origin(kind) is Annotated else [kind]
+            metadata = {"help": notes[0]} if notes and isinstance(notes[0], str) else {}
+            fields[name] = attrs.field(default=default, type=kind, metadata=metadata)
     return fields
 
 
@@ -150,12 +161,12 @@ def _with_type(cls: type, field: attrs.Attribute[Any]) -> attrs.Attribute[Any]:
     return field.evolve(type=_resolve(field.type, owner.__module__))
 
 
-def _resolve(annotation: Any, module: str) -> Any:
+def _resolve(annotation: Any, module: str, include_extras: bool = False) -> Any:
     if not isinstance(annotation, str):
         return annotation
     holder = type("Holder", (), {"__annotations__": {"it": annotation}, "__module__": module})
     try:
-        return typing.get_type_hints(holder)["it"]
+        return typing.get_type_hints(holder, include_extras=include_extras)["it"]
     except NameError as error:
         raise UsageError(f"in {module}, the type of an option must be importable at run time: {error}") from None
 

@@ -82,6 +82,8 @@ def load_cluster(text: str) -> Cluster:
     factory = find(name, "cluster", CLUSTERS).load()
     if not callable(factory):
         raise PluginError(f"the cluster {name!r} must be registered as a class or a function, not {factory!r}")
+    known = [each for each in (*options.options_of(factory), *options.options_of(Settings)) if each != "settings"]
+    options.check_names(given, known, f"the cluster {name!r}")
     shared = {key: given.pop(key) for key in list(given) if key.replace("-", "_") in options.options_of(Settings)}
     cluster = options.structure(factory, given, f"the cluster {name!r}")
     if not isinstance(cluster, Cluster):

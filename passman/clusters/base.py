@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import attrs
+from attrs import field
 
 from passman.clusters.cost import Cost
 from passman.ir import DeviceName, Module, PassmanError
@@ -29,13 +30,13 @@ class Device:
 class Settings:
     """How a cluster runs models. A cluster ignores what does not apply to it."""
 
-    soft_placement: bool = True
-    threads: int | None = None  # how many ops may run at once; by default, one for each core
-    warm_up_steps: int = 3
-    detailed_statistics: bool = False  # whether a measurement also records a timeline, at some cost
-    peak_memory: bool = False  # whether a measurement also records peak memory, at some cost
-    disable_optimizer: bool = False  # whether to switch off TensorFlow's own graph optimizer
-    timeout_seconds: float = 300.0  # for loading a model, or for one step
+    soft_placement: bool = field(default=True, metadata={"help": "move a node whose pin cannot be met"})
+    threads: int | None = field(default=None, metadata={"help": "how many ops may run at once; by default, one a core"})
+    warm_up_steps: int = field(default=3, metadata={"help": "steps to run before timing"})
+    detailed_statistics: bool = field(default=False, metadata={"help": "record a timeline when measuring"})
+    peak_memory: bool = field(default=False, metadata={"help": "record peak memory when measuring"})
+    disable_optimizer: bool = field(default=False, metadata={"help": "switch off TensorFlow's own optimizer"})
+    timeout_seconds: float = field(default=300.0, metadata={"help": "the time allowed to load a model or run a step"})
 
 
 class Cluster(abc.ABC):

@@ -42,11 +42,19 @@ class _Candidate:
 
 @attrs.define(kw_only=True, eq=False, slots=False)
 class MeasuredCluster(Cluster):
-    inputs: Path | None = None  # an .npz file with values for some or all of the step's inputs
-    tolerance: float = field(default=1e-4, validator=validators.ge(0))  # as a fraction of an output's largest value
-    timing_seconds: float = field(default=4.0, validator=validators.ge(0))  # for one comparison, after loading
-    stop_early: bool = True  # whether to stop timing a candidate once its rank is known
-    sessions: int = field(default=6, validator=validators.ge(0))  # how many stay loaded between comparisons
+    inputs: Path | None = field(default=None, metadata={"help": "an .npz file of inputs; by default they are made up"})
+    tolerance: float = field(
+        default=1e-4,
+        validator=validators.ge(0),
+        metadata={"help": "the error allowed, as a fraction of an output's largest value"},
+    )
+    timing_seconds: float = field(
+        default=4.0, validator=validators.ge(0), metadata={"help": "the time for one comparison, after loading"}
+    )
+    stop_early: bool = field(default=True, metadata={"help": "stop timing a candidate once its rank is known"})
+    sessions: int = field(
+        default=6, validator=validators.ge(0), metadata={"help": "how many models stay loaded between comparisons"}
+    )
     settings: Settings = attrs.Factory(Settings)
 
     _current_pool: Pool | None = field(default=None, init=False, repr=False)
@@ -228,8 +236,10 @@ class LocalCluster(MeasuredCluster):
 class RemoteCluster(MeasuredCluster):
     """TensorFlow servers, measured by running the model on them."""
 
-    target: str = field()
-    connect_seconds: float = field(default=20.0, validator=validators.gt(0))
+    target: str = field(metadata={"help": "the server, as grpc://HOST:PORT"})
+    connect_seconds: float = field(
+        default=20.0, validator=validators.gt(0), metadata={"help": "how long to wait for it"}
+    )
 
     @target.validator
     def _check_target(self, _: object, target: str) -> None:
