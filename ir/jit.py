@@ -4,14 +4,17 @@ Importing this module imports Numba, which takes a moment. Code on the path of `
 `passman passes` therefore imports kernel modules inside the function that needs them.
 """
 
+import contextlib
+import functools
 import os
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,6 +31,22 @@ def borrowing_kernel(function: F) -> F:
     That outweighs the work of a small kernel which is called once per edge.
     """
     return _compile(function, _nrt=False)
+
+
+@contextlib.contextmanager
+def announcing(announce: Callable[[], object]) -> Iterator[None]:
+    """Call `announce` when the first kernel has to be compiled, rather than loaded from disk."""
+    once = functools.cache(announce)
+
+    class Listener(event.Listener):
+        def on_start(self, event: event.Event) -> None:
+            once()
+
+        def on_end(self, event: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
 
 
 def _compile(function: F, **options: bool) -> F:

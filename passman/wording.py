@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -14,6 +15,16 @@ def plain(text: object) -> str:
 def one_line(text: object) -> str:
     """`plain`, for text that must not start a line of its own."""
     return plain(text).replace("\n", "\\n")
+
+
+def shortened(text: str, width: int) -> str:
+    """The two ends of a text that is too long."""
+    half = (width - 3) // 2
+    return text if len(text) <= width else f"{text[:half]}...{text[-half:]}"
+
+
+def some(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def duration(seconds: float) -> str:

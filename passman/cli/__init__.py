@@ -15,6 +15,7 @@ import click
 from passman.cli import calibrate, cost, explain, fuzz, listing, opt, reduce, show
 from passman.cli.terminal import print_error
 from passman.ir import PassmanError, UsageError
+from passman.results import PassError
 
 
 class _Commands(click.Group):
@@ -36,6 +37,8 @@ class _Commands(click.Group):
 
 def _cause(error: Exception) -> str:
     match error:
+        case PassError() if error.__cause__ and not isinstance(error.__cause__, PassmanError):
+            return f"{error}. `passman --debug ...` shows where"
         case PassmanError():
             return str(error)
         case MemoryError():

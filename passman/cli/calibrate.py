@@ -11,8 +11,10 @@ from passman.ir import UsageError
 from passman.ir.formats.staging import staged
 
 
-@click.command()
-@click.option("--output", "-o", required=True, type=click.Path(path_type=Path), metavar="FILE.toml")
+@click.command(short_help="Fit the simulated CPU to this machine.")
+@click.option(
+    "--output", "-o", required=True, type=click.Path(path_type=Path), metavar="FILE.toml", help="Where to write it."
+)
 def calibrate(output: Path) -> None:
     """Time single ops on this machine's CPU, and write a cluster file that simulates it. Needs TensorFlow."""
     from passman.clusters import calibration

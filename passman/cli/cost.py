@@ -11,7 +11,7 @@ import attrs
 import click
 
 from passman.cli.target import Target, takes_target
-from passman.cli.terminal import print_table, progress, say
+from passman.cli.terminal import print_assumptions, print_table, progress, say
 from passman.clusters import Cost, Span
 from passman.reports import check_side_file, cost_to_json, write_trace
 from passman.wording import duration, short_device, size
@@ -39,6 +39,7 @@ def cost(target: Target, as_json: bool, trace: Path | None) -> None:
         click.echo(json.dumps(cost_to_json(price), indent=1))
     else:
         _print(price)
+        print_assumptions([*target.guesses(module), *price.assumptions])
 
 
 def _print(price: Cost) -> None:
@@ -46,10 +47,15 @@ def _print(price: Cost) -> None:
     say(
         f"Step time: {duration(price.step_seconds)}{noise} ({'measured' if price.is_measured else 'predicted'})", "bold"
     )
+    if price.timeline and not price.is_measured:  # a measured timeline comes from another run than the step time
+        overhead = price.step_seconds - max(span.start + span.seconds for span in price.timeline)
+        if overhead > 0.05 * price.step_seconds:
+            say(f"Of that, starting and finishing the step: {duration(overhead)}")
     if price.warm_up_seconds:
         say(f"Warm-up, once: {duration(price.warm_up_seconds)}")
     for device, nbytes in price.peak_bytes.items():
-        say(f"Peak memory on {short_device(device)}: {size(nbytes)}{', too much' * (device in price.out_of_memory)}")
+        excess = ", which is more than it has" * (device in price.out_of_memory)
+        say(f"Peak memory on {short_device(device)}: {size(nbytes)}{excess}", "red" if excess else "")
     if spans := [span for span in price.timeline if not span.is_call]:
         _print_ops(spans)
     if path := [span for span in spans if span.is_critical]:
@@ -58,8 +64,6 @@ def _print(price: Cost) -> None:
         longest = sorted(sorted(path, key=lambda span: -span.seconds)[:_SHOWN], key=lambda span: span.start)
         rows = ([duration(s.start), duration(s.seconds), s.op, short_device(s.device), s.node] for s in longest)
         print_table([">start", ">time", "op", "device", "node"], rows)
-    if price.assumptions:
-        say("\nAssumptions:\n" + "\n".join(f"- {text}" for text in price.assumptions))
 
 
 def _print_ops(spans: Sequence[Span]) -> None:

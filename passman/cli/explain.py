@@ -10,7 +10,7 @@ import click
 from passman import explaining
 from passman.cli.opt import ShowProgress, pipeline_option
 from passman.cli.target import Target, takes_target
-from passman.cli.terminal import progress
+from passman.cli.terminal import progress, wrapped
 from passman.explaining import Diagnosis, Explanation, display
 from passman.manager import PassManager
 from passman.reports import check_report_path, check_side_file, write_dot, write_report
@@ -18,7 +18,7 @@ from passman.reports.as_json import FORMAT_VERSION, facts_to_json, json_lines
 from passman.wording import one_line
 
 
-@click.command()
+@click.command(short_help="Say what becomes of each node of MODEL, and why.")
 @takes_target
 @click.argument("patterns", metavar="[NODE]...", nargs=-1)
 @pipeline_option
@@ -59,16 +59,19 @@ def explain(
 
 def _print_diagnosis(diagnosis: Diagnosis) -> None:
     for finding in diagnosis.decisions:
-        click.echo(one_line(finding.message))
+        click.echo(wrapped(one_line(finding.message), 2))
     for table in display.diagnosis_tables(diagnosis):
-        _print_block(display.tables_text([table]))
+        click.echo()
+        _print_block(display.tables_text([table]), 4)
 
 
 def _print_nodes(nodes: Sequence[Explanation]) -> None:
-    for node in nodes:
-        _print_block(str(node))
+    for number, node in enumerate(nodes):
+        if number:
+            click.echo()
+        _print_block(str(node), display.TEXT_COLUMN)
 
 
-def _print_block(text: str) -> None:
+def _print_block(text: str, hang: int) -> None:
     heading, _, rest = text.partition("\n")
-    click.echo(f"\n{click.style(heading, bold=True)}\n{rest}")
+    click.echo(f"{click.style(heading, bold=True)}\n{wrapped(rest, hang)}")

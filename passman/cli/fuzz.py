@@ -10,11 +10,15 @@ from passman.cli.reduce import report, skip_option
 from passman.cli.terminal import progress, say
 
 
-@click.command()
+@click.command(short_help="Check a pass on generated models.")
 @click.argument("passes", metavar="PASS")
-@click.option("--examples", "-n", type=click.IntRange(1), default=1000, show_default=True, help="How many modules.")
-@click.option("--seconds", type=click.FloatRange(0), default=60.0, show_default=True, help="When to stop sooner.")
-@click.option("--seed", default=0, show_default=True, help="Another seed gives other modules.")
+@click.option(
+    "--examples", "-n", type=click.IntRange(1), default=1000, metavar="N", show_default=True, help="How many models."
+)
+@click.option(
+    "--seconds", type=click.FloatRange(0), default=60.0, metavar="S", show_default=True, help="When to stop sooner."
+)
+@click.option("--seed", default=0, metavar="N", show_default=True, help="Another seed gives other models.")
 @click.option(
     "--ops", metavar="OP,OP>OP,...", help="Favour these ops, or chains of them. Default: those that its source names."
 )

@@ -27,8 +27,8 @@ _SECTIONS = {
 _SHARING_NAMES = (registry.PASSES, registry.PIPELINES)
 
 
-@click.command()
-@click.argument("names", nargs=-1)
+@click.command(short_help="List the passes, pipelines and clusters, with their options.")
+@click.argument("names", metavar="[NAME]...", nargs=-1)
 def passes(names: tuple[str, ...]) -> None:
     """List the installed passes, pipelines, implementations and clusters, or those named, with their options."""
     installed = registry.plugins(*_SECTIONS.values())
@@ -64,9 +64,9 @@ def _describe(plugin: registry.Plugin, group: str, in_full: bool) -> None:
         else:
             text = found.read_text("utf-8-sig") if isinstance(found, Path) else found
             text = inspect.cleandoc(text) if isinstance(text, str) else str(as_pass(found))
-            _print_text(text if in_full else textwrap.shorten(text.replace(",", ", "), 100, placeholder=" ..."))
+            _print_text(text if in_full else textwrap.shorten(text.replace(",", ", "), 76, placeholder=" ..."))
     except Exception as error:  # whatever a plugin holds, the others must still be listed
-        say(f"    broken: {error}", "red")
+        say(f"    broken: {error}", "red", hang=6)
 
 
 def _summary(source: object, in_full: bool) -> str:
@@ -81,7 +81,7 @@ def _needs(factory: object) -> Iterator[str]:
 
 def _print_text(*paragraphs: str) -> None:
     for text in filter(None, paragraphs):
-        say(textwrap.indent(text, "    "))
+        say(textwrap.indent(text, "    "), hang=6)
 
 
 def _print_options(factory: Callable[..., Any]) -> None:
@@ -89,4 +89,4 @@ def _print_options(factory: Callable[..., Any]) -> None:
         if name not in ("passes", "settings"):  # neither is given in braces
             default = options.default_of(field)
             shown = name if default is attrs.NOTHING else f"{name}={value_to_text(default)}"
-            say(f"      {shown}: {field.metadata.get('help') or options.describe(field.type)}", "dim")
+            say(f"      {shown}: {field.metadata.get('help') or options.describe(field.type)}", "dim", hang=8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
     from passman.testing import Failure
 
 skip_option = click.option(
-    "--skip", multiple=True, metavar="CHECK,...", help="Of interface, xla, answers, deterministic and idempotent."
+    "--skip",
+    multiple=True,
+    metavar="CHECK,...",
+    help="Leave out checks: interface, xla, answers, deterministic, idempotent.",
 )
 
 
-@click.command()
+@click.command(short_help="Shrink a model that a pass fails on, and write a test.")
 @takes_target
 @pipeline_option
 @click.option(
@@ -34,7 +38,9 @@ skip_option = click.option(
 )
 @click.option("--inputs", type=click.Path(path_type=Path), metavar="FILE.npz", help="Feeds. Default: made up.")
 @skip_option
-@click.option("--seconds", type=click.FloatRange(0), default=300.0, show_default=True, help="When to stop shrinking.")
+@click.option(
+    "--seconds", type=click.FloatRange(0), default=300.0, metavar="S", show_default=True, help="When to stop shrinking."
+)
 def reduce(
     target: Target, pipeline: str, output: Path, inputs: Path | None, skip: tuple[str, ...], seconds: float
 ) -> None:
@@ -47,6 +53,7 @@ def reduce(
     cluster = f"virtual{{devices={json.dumps(devices)}}}" if devices else target.cluster_text or "virtual"
     if not output.parent.is_dir():
         raise UsageError(f"{output}: there is no such folder")
+    deadline = time.monotonic() + seconds
     with progress() as show, target.module() as module:
         failure = testing.reduce(
             pipeline,
@@ -60,6 +67,8 @@ def reduce(
     if failure is None:
         raise PassmanError(f"{target.path}: nothing to reduce: the pipeline passes every check on this model")
     report(failure, output)
+    if time.monotonic() > deadline:
+        say("The time ran out. With more --seconds it may shrink further.", "yellow")
 
 
 def report(failure: Failure, output: Path | None) -> None:

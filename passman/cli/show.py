@@ -16,7 +16,7 @@ from passman.ir.formats.containers import origin_of, tags_of
 from passman.ir.steps import public_signatures
 from passman.ir.text.printer import lines
 from passman.ir.text.words import spell_name
-from passman.wording import size
+from passman.wording import size, some
 
 _MOST_LISTED = 8
 
@@ -48,9 +48,9 @@ def _overview(module: ir.Module) -> Iterator[str]:
     yield f"{'passman IR' if form.is_ir else form.container.value}{tags}"
     yield f"nodes: {len(nodes):,}; functions: {len(module.functions):,}; constants: {size(weights)}"
     counts = Counter(node.op for node in nodes if node.op != "_Arg")
-    yield "ops: " + _some([f"{spell_name(op)} {count:,}" for op, count in counts.most_common()])
+    yield "ops: " + some([f"{spell_name(op)} {count:,}" for op, count in counts.most_common()], _MOST_LISTED)
     if unknown := [spell_name(op) for op in sorted(counts) if module.op(op) is None]:
-        yield f"unknown ops: {_some(unknown)}"
+        yield f"unknown ops: {some(unknown, _MOST_LISTED)}"
     signatures = {f"signature {spell_name(name)}": s for name, s in public_signatures(module.graph).items()}
     for title, signature in (signatures or {"no signature; the likely step is": ir.step(module)}).items():
         yield title
@@ -67,7 +67,7 @@ def _interface(body: ir.Body, signature: ir.Signature) -> Iterator[str]:
         if len(values) > _MOST_LISTED:
             yield f"  {word} and {len(values) - _MOST_LISTED:,} more"
     if signature.targets:
-        yield f"  run {_some(list(map(spell_name, signature.targets)))}"
+        yield f"  run {some(list(map(spell_name, signature.targets)), _MOST_LISTED)}"
 
 
 def _constant_bytes(node: ir.Node) -> int:
@@ -75,10 +75,6 @@ def _constant_bytes(node: ir.Node) -> int:
     if not isinstance(value, ir.Tensor):
         return 0
     return sum(map(len, value.data)) if isinstance(value.data, tuple) else value.type.nbytes or 0
-
-
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if (more := len(items) - _MOST_LISTED) > 0 else "")
 
 
 def _print(text: Iterable[str]) -> None:

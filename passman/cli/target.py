@@ -15,6 +15,8 @@ import click
 from passman import ir, registry
 from passman.clusters import Cluster
 from passman.ir.calls import check_calls
+from passman.ir.steps import STEP, public_signatures
+from passman.wording import some
 
 _FEED = re.compile(r"(?P<name>[^=]+?)(?:=\s*[\[(]?(?P<dims>[^=\[\]()]*)[\])]?)?")
 
@@ -37,6 +39,14 @@ class Target:
 
             return VirtualCluster(name for name in self.devices.split(",") if name.strip())
         return registry.load_cluster(self.cluster_text or "virtual")
+
+    def guesses(self, module: ir.Module) -> list[str]:
+        """Which step was taken, if neither the user nor the model says. `module` is what the next method gave."""
+        is_declared = STEP in module.graph.signatures and not self.feeds
+        if self.fetches or is_declared or public_signatures(module.graph):
+            return []
+        roots = some([repr(name) for name in dict.fromkeys(ir.step(module).roots)], 3) or "nothing"
+        return [f"the model has no signature, so a step runs {roots}; choose with --fetch"]
 
     @contextlib.contextmanager
     def module(self, *, to_run: bool = True) -> Iterator[ir.Module]:
@@ -62,7 +72,11 @@ _MODEL = [
     click.argument("path", metavar="MODEL", type=click.Path(path_type=Path)),
     click.option("--tags", metavar="TAG,...", help="Which MetaGraph of a SavedModel. Default: the only one, or serve."),
     click.option(
-        "--ops", multiple=True, type=click.Path(path_type=Path), help="An OpList in text form, for custom ops."
+        "--ops",
+        multiple=True,
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Declare custom ops, as a text OpList.",
     ),
 ]
 _TARGET = [
@@ -70,11 +84,19 @@ _TARGET = [
         "--cluster",
         "cluster_text",
         metavar="NAME|FILE.toml",
-        help="The cost oracle. Default: a simulation of this machine's CPU. `local` measures in TensorFlow.",
+        help="What prices the model. Default: a simulated generic CPU. `local` and grpc://HOST:PORT measure it.",
     ),
     click.option("--devices", metavar="CPU:0,GPU:0", help="Simulate these devices. GPU:0=h100 chooses a profile."),
-    click.option("--feed", "feeds", multiple=True, metavar="NAME=1,224,224,3", help="An input, and its usual shape."),
-    click.option("--fetch", "fetches", multiple=True, metavar="NAME", help="An output, or a node to run."),
+    click.option(
+        "--feed",
+        "feeds",
+        multiple=True,
+        metavar="NAME=1,224,224,3",
+        help="An input, and its usual shape. Repeat for more.",
+    ),
+    click.option(
+        "--fetch", "fetches", multiple=True, metavar="NAME", help="An output, or a node to run. Repeat for more."
+    ),
 ]
 
 
@@ -91,7 +113,7 @@ def _taking(options: list[Any]) -> Callable[[Callable[..., None]], Callable[...,
 
 
 # Each gives a command a `Target` as its first argument.
-takes_model, takes_target = _taking(_MODEL), _taking(_MODEL + _TARGET)
+takes_model, takes_target = _taking(_MODEL), _taking(_TARGET + _MODEL)
 
 
 def _parse_feed(text: str) -> tuple[str, ir.Shape]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -13,9 +14,36 @@ from rich.text import Text
 
 from passman.wording import one_line, plain
 
+_FIRST_RUN = "Compiling passman's own kernels, which can take a minute. Later runs reuse them."
 
-def say(text: object = "", style: str = "", *, stderr: bool = False) -> None:
-    Console(stderr=stderr).print(Text(plain(text), style), soft_wrap=True)
+
+def say(text: object = "", style: str = "", hang: int | None = None) -> None:
+    """With a `hang`, the text is `wrapped`."""
+    text = plain(text)
+    Console().print(Text(text if hang is None else wrapped(text, hang), style), soft_wrap=True)
+
+
+def wrapped(text: str, hang: int) -> str:
+    """On a terminal, break long lines between words, and indent the rest of each by at least `hang`."""
+    console = Console()
+    if not console.is_terminal:
+        return text
+
+    def fill(line: str) -> str:
+        indent = " " * max(hang, len(line) - len(line.lstrip()))
+        return textwrap.fill(
+            line, console.width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+        )
+
+    return "\n".join(map(fill, text.split("\n")))
+
+
+def print_assumptions(assumptions: Sequence[str], most: int | None = None) -> None:
+    if assumptions:
+        shown = assumptions[:most]
+        rest = [f"and {len(assumptions) - len(shown)} more"] * (len(shown) < len(assumptions))
+        say("\nAssumptions:")
+        say("\n".join(f"- {one_line(text)}" for text in (*shown, *rest)), hang=2)
 
 
 def print_error(error: Exception) -> None:
@@ -31,7 +59,11 @@ def print_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> Non
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
     console = Console()
-    (console if console.is_terminal else Console(width=200)).print(table)
+    if console.is_terminal:
+        console.print(table)
+    else:
+        for line in Console(width=200).render_lines(table, pad=False):
+            say("".join(segment.text for segment in line).rstrip())
 
 
 @contextlib.contextmanager
@@ -40,6 +72,15 @@ def progress(total: int | None = None) -> Iterator[Callable[[str, float], None]]
     bar = [BarColumn()] if total else []
     columns = (SpinnerColumn(), TimeElapsedColumn(), *bar, TextColumn("{task.description}", markup=False))
     console = Console(stderr=True)
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+    display = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with display, _announcing_kernels(console):
         task = display.add_task("", total=total)
         yield lambda text, advance: display.update(task, description=plain(text)[:100], advance=advance)
+
+
+def _announcing_kernels(console: Console) -> contextlib.AbstractContextManager[None]:
+    if not console.is_terminal:
+        return contextlib.nullcontext()
+    from passman.ir.jit import announcing  # it imports Numba
+
+    return announcing(lambda: console.print(Text(_FIRST_RUN, "dim")))

@@ -9,9 +9,10 @@ from typing import TypeAlias, TypeVar
 import attrs
 
 from passman.explaining.facts import Diagnosis, Explanation, Finding, Location, Tally, Transfer, XlaCluster
-from passman.wording import duration, one_line, short_device
+from passman.wording import duration, one_line, short_device, some
 
 MOST_ROWS = 8
+TEXT_COLUMN = 18  # where the text of an explanation starts, after its labels
 _MOST_LISTED = 4
 _CELL = "text-align:left;vertical-align:top;white-space:pre-wrap"
 
@@ -38,7 +39,7 @@ class Table:
 def sections(node: Explanation) -> list[tuple[str, list[str]]]:
     """The parts of an explanation that have something to say, each with its label."""
     parts = {
-        "type": [f"{node.op} -> {_some(node.types)}" if node.types else node.op],
+        "type": [f"{node.op} -> {some(node.types, _MOST_LISTED)}" if node.types else node.op],
         "attributes": [", ".join(f"{name}={value}" for name, value in node.attributes.items())],
         "device": [short_device(text) for text in (node.device or "", *(each.message for each in node.placement))],
         "implementation": [short_device(finding.message) for finding in node.implementation],
@@ -75,7 +76,7 @@ def diagnosis_tables(diagnosis: Diagnosis, most: int = MOST_ROWS) -> list[Table]
 def explanation_text(node: Explanation) -> str:
     lines = [one_line(node.location)]
     for label, texts in sections(node):
-        lines += (f"  {'' if n else label:<16}{text}" for n, text in enumerate(texts))
+        lines += (f"  {'' if n else label:<{TEXT_COLUMN - 2}}{text}" for n, text in enumerate(texts))
     return "\n".join(lines)
 
 
@@ -128,7 +129,7 @@ def _escaped(text: object) -> str:
 
 def _cluster_row(cluster: XlaCluster) -> Row:
     times = (duration(seconds) if seconds else "-" for seconds in (cluster.seconds, cluster.seconds_uncompiled))
-    return Location(cluster.name, cluster.function), f"{cluster.nodes:,}", *times, _some(cluster.ops)
+    return Location(cluster.name, cluster.function), f"{cluster.nodes:,}", *times, some(cluster.ops, _MOST_LISTED)
 
 
 def _transfer_row(transfer: Transfer) -> Row:
@@ -138,7 +139,7 @@ def _transfer_row(transfer: Transfer) -> Row:
 
 def _tally_row(tally: Tally) -> Row:
     sentences = filter(None, [short_device(tally.finding.message), _advice(tally.finding)])
-    return f"{tally.nodes:,}", _some(tally.ops, 2), tally.example, *sentences
+    return f"{tally.nodes:,}", some(tally.ops, 2), tally.example, *sentences
 
 
 def _message_row(finding: Finding) -> Row:
@@ -169,7 +170,3 @@ def _cost(node: Explanation) -> str:
 
 def _advice(finding: Finding) -> str:
     return finding.advice and f"To change: {finding.advice}."
-
-
-def _some(items: Sequence[str], most: int = _MOST_LISTED) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
