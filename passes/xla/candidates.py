@@ -16,7 +16,7 @@ from passman.passes.xla.constants import constant_nodes
 from passman.passes.xla.policy import Policy
 from passman.remarks import Reason, Remark
 
-_INPUTS = frozenset({"_Arg", "_Retval", "Placeholder", "PlaceholderV2"})
+_INPUTS = frozenset({"_Arg", "Placeholder", "PlaceholderV2"})
 
 
 class Exclusions:
@@ -48,6 +48,7 @@ class Exclusions:
 def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, judge: Compilability) -> Exclusions:
     graph, out = body.graph, Exclusions(len(body.graph))
     out.add(index.is_op(graph, _INPUTS) | index.mask(graph, graph.feeds), reasons.INPUT)
+    out.add(index.is_op(graph, {"_Retval"}), reasons.OUTPUT)
     out.add_each(_by_kind_and_device(body, devices, policy, judge))
     forms = index.forms(graph)
     out.add_each(Column([_by_annotation(node) for node in forms.values], forms.ids))

@@ -13,6 +13,7 @@ DTYPE = Reason(
     "cast to a type that XLA supports",
 )
 INPUT = Reason("input", "it is an input, whose value comes from outside")
+OUTPUT = Reason("output", "it only hands a result to the caller")
 CONTROL_FLOW = Reason(
     "dataflow-control",
     "{op} belongs to a Switch/Merge branch or loop, which XLA cannot compile",

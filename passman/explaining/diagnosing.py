@@ -88,7 +88,7 @@ class _Survey:
         graph = self._module.body(function).graph
         if case.event.code == "slower-compiled":
             return True
-        if not graph[name].inputs or case.event.code == "input" or self._is_candidate(case.place):
+        if not graph[name].inputs or case.event.code in ("input", "output") or self._is_candidate(case.place):
             return False
         sources = (graph[value] for value in graph[name].inputs)
         neighbours = (node for node in (*sources, *index.users(graph, name)) if node.op != "Const")
