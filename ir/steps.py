@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -25,13 +25,15 @@ _VIEWS = frozenset(
 )
 
 
-def with_step(module: Module, feeds: Mapping[str, Shape] = {}, fetches: Iterable[str] = ()) -> Module:
+def with_step(
+    module: Module, feeds: Mapping[str, Shape | Sequence[int | None]] = {}, fetches: Iterable[str] = ()
+) -> Module:
     """Say what a typical run feeds and fetches, by tensor name or by key of a signature.
 
     The names become part of the model's interface. The shapes serve to price and measure it: they do not specialise it.
     """
-    fed = {_find(module, name, "feed"): shape for name, shape in feeds.items()}
-    fetched = [_find(module, name, "fetch") for name in fetches]
+    fed = {_find(module, name, "feed"): s if isinstance(s, Shape) else Shape(s) for name, s in feeds.items()}
+    fetched = [_find(module, name, "fetch") for name in ([fetches] if isinstance(fetches, str) else fetches)]
     for value, shape in fed.items():
         if not (declared := _declared_shape(module, value)).is_compatible(shape):
             raise UsageError(f"cannot feed {value} with shape {shape}: the model declares {declared}")

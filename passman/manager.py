@@ -37,6 +37,8 @@ class PassManager:
         self._instruments, self._verify, self._price = tuple(instruments), verify, price
 
     def run(self, module: ir.Module) -> Result:
+        if not isinstance(module, ir.Module):
+            raise TypeError(f"run takes a Module, as `passman.read` gives, not a {type(module).__name__}")
         if self._verify:
             ir.verify(module)
         check_order(self.pipeline, module)

@@ -25,6 +25,8 @@ def write(module: Module, path: str | os.PathLike[str]) -> None:
     `.pb` and `.pbtxt` mean a GraphDef, `.meta` and `.meta.txt` a MetaGraph, `.pmir` the text form of the IR, and
     `.gz` after any of them compresses it. A SavedModel's variables and assets are copied from its source.
     """
+    if not isinstance(module, Module):
+        raise TypeError(f"write takes a Module, such as a result's `module`, not a {type(module).__name__}")
     target, form = destination(module, path)
     try:
         data = _encode(module, form)

@@ -222,3 +222,16 @@ def test_a_wrong_order_is_caught_before_anything_runs(passes, module):
 def test_a_need_is_met_by_an_earlier_pass_or_by_the_input(module):
     assert run([passman.Repeat([Smoothen]), Needy], module).records[-1].name == "needy"
     assert run(Needy, swap_in_module(module)).records[-1].name == "needy"
+
+
+def test_a_path_or_a_result_in_place_of_a_module_is_explained(tmp_path):
+    manager, model = PassManager("none"), ir.parse("x = Placeholder() {dtype=float32, shape=[?,3]}\nout = Relu(x)")
+    with pytest.raises(TypeError, match=r"passman\.read"):
+        manager.run("model.pb")
+    with pytest.raises(TypeError, match="a result's `module`"):
+        ir.write(manager.run(model), tmp_path / "out.pb")
+
+
+def test_a_step_takes_plain_shapes_and_a_single_fetch():
+    model = ir.parse("x = Placeholder() {dtype=float32, shape=[?,3]}\nout = Relu(x)")
+    assert ir.with_step(model, {"x": (8, 3)}, "out") == ir.with_step(model, {"x": ir.Shape([8, 3])}, ["out"])
