@@ -38,7 +38,7 @@ def announcing(announce: Callable[[], object]) -> Iterator[None]:
     """Call `announce` when the first kernel has to be compiled, rather than loaded from disk."""
     once = functools.cache(announce)
 
-    class Listener(event.Listener):
+    class Listener(event.Listener):  # type: ignore[misc]  # Numba is untyped
         def on_start(self, event: event.Event) -> None:
             once()
 
