@@ -14,7 +14,7 @@ import numpy as np
 from passman.ir import Attrs, Body, DType, FuncRef, Function, Graph, Node, Shape, Value, calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.inference import infer
-from passman.passes.xla import ops
+from passman.passes.xla import ops, spares
 from passman.passes.xla.bodies import Bodies
 from passman.passes.xla.handles import handed_on, handles
 from passman.passes.xla.literals import literals
@@ -56,28 +56,39 @@ class _Caller:
         self.taken = self._taken_literals()
 
     def call(self, number: int, callee: _Callee, bodies: Bodies) -> Call:
-        piece, edit = self.pieces[number], self.edit
+        piece = self.pieces[number]
         results = [value for value in self.leaving[number] if self.body.dtype(value) is not DType.RESOURCE]
-        function = callee.define(results, bodies)
-        shapes = tuple(map(self._visible_shape, results))
+        spare = [] if callee.holds_weights else spares.among(self.body, piece.members, results)
+        results = [value for value in results if value not in spare]
+        call = self._add_call(f"xla_call_{number}", piece, callee, results, bodies)
+        outputs = {value: call.output(port) for port, value in enumerate(results)}
+        if spare:
+            second = self._add_call(f"{call.name}/spare", piece, callee, spare, bodies, is_compiled=False)
+            outputs |= {value: second.output(port) for port, value in enumerate(spare)}
+        outputs |= {value: self._handle(value, call.name) for value in self.leaving[number] if value not in outputs}
+        self._stand_in(piece, call.name, outputs)
+        return Call(piece, call.name, call.attrs["f"].name, callee.arguments)
+
+    def _add_call(
+        self, name: str, piece: Piece, callee: _Callee, results: list[Value], bodies: Bodies, is_compiled: bool = True
+    ) -> Node:
         values: dict[str, Any] = {
             "Tin": callee.dtypes,
             "Tout": tuple(map(self.body.dtype, results)),
             "config": "",
             "config_proto": "",
             "executor_type": "",
-            "f": FuncRef(function),
-            MUST_COMPILE: True,
+            "f": FuncRef(callee.define(results, bodies)),
         }
-        if shapes:
-            values[_SHAPES] = shapes
-        name = edit.fresh_name(f"xla_call_{number}")
-        waits = dict.fromkeys([*callee.waits, *(self._witness(alias) for alias in callee.aliases)])
-        edit.insert(Node(name, "StatefulPartitionedCall", callee.arguments, tuple(waits), Attrs(values), piece.device))
-        outputs = {value: Value(name, port) for port, value in enumerate(results)}
-        outputs |= {value: self._handle(value, name) for value in self.leaving[number] if value not in outputs}
-        self._stand_in(piece, name, outputs)
-        return Call(piece, name, function, callee.arguments)
+        if is_compiled:
+            values[MUST_COMPILE] = True
+        if results:
+            values[_SHAPES] = tuple(map(self._visible_shape, results))
+        waits = tuple(dict.fromkeys([*callee.waits, *(self._witness(alias) for alias in callee.aliases)]))
+        name = self.edit.fresh_name(name)
+        return self.edit.insert(
+            Node(name, "StatefulPartitionedCall", callee.arguments, waits, Attrs(values), piece.device)
+        )
 
     def finish(self) -> Graph:
         """Drop the literals that only calls read, now that those have their own."""
@@ -179,6 +190,7 @@ class _Callee:
         self._local = {node.name: position for position, node in enumerate(self._nodes)}
         self._members = frozenset(self._local)
         self._params: dict[tuple[DType | None, Hashable], tuple[int, Value]] = {}
+        self.holds_weights = False
         self.waits: dict[str, None] = {}
         self.aliases: dict[Value, None] = {}
         self._edges = [self._edges_of(node) for node in caller.pieces[number].members]
@@ -239,6 +251,7 @@ class _Callee:
         if value.node in caller.taken:
             const, waits = caller.literals[value.node]
             controls += waits
+            self.holds_weights |= caller.literals[value.node].is_large
             if const.name not in self._local:
                 self._local[const.name] = len(self._nodes)
                 self._nodes.append(const)

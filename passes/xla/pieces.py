@@ -13,7 +13,7 @@ from passman import Reason, Remark
 from passman.ir import Body, DeviceName, DType, Graph, Node, calls, index
 from passman.ir.graph import NO_DEVICE
 from passman.ir.index import Ids, Mask
-from passman.passes.xla import entries, lists, masks, ops, vetting
+from passman.passes.xla import entries, lists, masks, ops, spares, vetting
 from passman.passes.xla.cycle_graph import OUTSIDE, frames
 from passman.passes.xla.deadness import liveness
 from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
@@ -25,6 +25,7 @@ from passman.passes.xla.partitions import NONE, Arcs, combined, runs, stages, st
 UNUSED = Reason("unused", "stays outside {cluster}: no entry point needs it")
 LIST = Reason("list-at-boundary", "stays outside {cluster}: a tensor list cannot enter or leave a compiled call")
 SMALL = Reason("piece-too-small", "stays outside {cluster}: its piece of that XLA cluster is too small for a call")
+SHARED_READ = Reason("shared-read", "stays outside {cluster}: a call for values that the step never uses reads it too")
 FRAMES = Reason("tangled-loops", "stays outside {cluster}: the loops of this graph do not nest properly")
 CYCLE = Reason("cycle-split", "{cluster} becomes several calls: a path leaves it and comes back")
 
@@ -59,6 +60,7 @@ class Division:
     def pieces(self) -> list[Piece]:
         for reason, refused in vetting.refusals(self.body, self._is_member):
             self._refuse(reason, refused)
+        self._refuse(SHARED_READ, spares.reads_to_leave_out(self.body, self._cluster))
         piece = self._divide()
         self._refuse(SMALL, ~self._is_worth_a_call(piece))
         members = np.flatnonzero(self._is_member & ~self._is_literal)

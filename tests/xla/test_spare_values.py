@@ -1,0 +1,56 @@
+"""Values that differentiation leaves behind cost the compiled step nothing, and can still be fetched."""
+
+import numpy as np
+import pytest
+from support import run
+
+from passman import ir
+from passman.passes.xla import must_compile
+
+tf = pytest.importorskip("tensorflow")
+v1 = tf.compat.v1
+X = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(scope="module")
+def training():
+    """Each product with a constant leaves a gradient for that constant, which the update waits for but never reads."""
+    with tf.Graph().as_default() as graph:
+        x, weights = v1.placeholder(tf.float32, [2, 3], "x"), tf.Variable(np.eye(3, dtype=np.float32))
+        hidden = x
+        for _ in range(20):
+            hidden = tf.tanh(tf.matmul(hidden, weights) * tf.stop_gradient(x))
+        with tf.control_dependencies([v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(hidden))]):
+            tf.identity(hidden, "step")
+        v1.global_variables_initializer()
+    original = ir.with_step(ir.from_bytes(graph.as_graph_def().SerializeToString()), fetches=["step"])
+    spare = [
+        op.name for op in graph.get_operations() if "tuple/control_dep" in op.name and not op.outputs[0].consumers()
+    ]
+    return original, run("mark-for-compilation{strict},encapsulate", original).module, spare
+
+
+def two_steps(module, fetches):
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(v1.GraphDef.FromString(ir.to_bytes(module)), name="")
+        session.run("init")
+        return [session.run([f"{name}:0" for name in fetches], {"x:0": X}) for _ in range(2)]
+
+
+def test_the_step_does_not_compute_them(training):
+    _, result, spare = training
+    in_step = [
+        node for node, runs in zip(result.graph, ir.index.ancestors(result.graph, ["step"]), strict=True) if runs
+    ]
+    calls = [node for node in in_step if node.op == "StatefulPartitionedCall"]
+    assert len(spare) >= 20
+    assert calls and all(map(must_compile, calls))
+    assert sum(len(call.attrs["Tout"]) for call in calls) < 5
+
+
+@pytest.mark.parametrize("others", [[], ["step"]], ids=["alone", "with the update"])
+def test_they_are_what_they_were(training, others):
+    original, result, spare = training
+    for expected, found in zip(*(two_steps(module, [*spare, *others]) for module in (original, result)), strict=True):
+        for a, b in zip(expected, found, strict=True):
+            np.testing.assert_allclose(b, a, rtol=1e-4, atol=1e-6)
