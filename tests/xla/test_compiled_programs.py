@@ -39,8 +39,6 @@ def signature(feeds, fetches):
 def history(data, runs, optimize):
     """The answers of each run, and the variables after it."""
     config = v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
-    # This optimizer sums through a fed node, with or without compiled calls.
-    config.graph_options.rewrite_options.arithmetic_optimization = config.graph_options.rewrite_options.OFF
     if not optimize:
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
