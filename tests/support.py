@@ -11,6 +11,9 @@ from passman import ir
 from passman.clusters import Device
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "model.pb"
+# The default pipeline leaves most small models alone. This makes every change that it might have made.
+EAGER = """select-implementation, place{write=unmet}, clean-up, raise-control-flow, simplify-loops, clean-up,
+    mark-for-compilation{strict, tensor_lists, min_size=1}, select-by-cost, prune, encapsulate{min_size=1}"""
 
 
 class Counting(passman.Cluster):

@@ -10,10 +10,10 @@ import numpy as np
 from passman import Reason, Remark
 from passman.ir import Body, DType, Module, Node, analysis, calls, index, walks
 from passman.ir.index import Mask
-from passman.ir.inference import infer
+from passman.ir.inference import Fact, infer
 from passman.passes.xla import masks, ops, tested
-from passman.passes.xla.constants import constant_parameters, is_loop_invariant
-from passman.passes.xla.variability import DATA_SHAPED, self_shaping, variability, varying_constants
+from passman.passes.xla.constants import constant_inputs, constant_parameters, is_loop_invariant
+from passman.passes.xla.variability import DATA_SHAPED, resizable_accesses, self_shaping, variability, varying_constants
 
 _UNTESTED = "turn off strict and avoid_untested_ops"
 _DYNAMIC = "give the tensor a fixed shape, or turn off strict and avoid_dynamic_shapes"
@@ -25,6 +25,7 @@ NO_GRADIENT = Reason("gradient-uncompilable", "XLA cannot compile the gradient o
 DYNAMIC_SHAPE = Reason("data-dependent-shape", "the shape of one of its tensors depends on data", _DYNAMIC)
 VARYING_CONSTANT = Reason("varying-constant", "XLA needs an input of it as a constant, but that is data", _DYNAMIC)
 UNSTEADY = Reason("unsteady-shape", "its results may differ in shape between branches or iterations", _DYNAMIC)
+MAY_NOT_RUN = Reason("guarded-shape", "XLA compiles even what it skips, and that may not suit the shapes", _DYNAMIC)
 CALLEE = Reason("hazard-in-callee", "it runs function {function!r}, whose node {node!r} stays out: {why}", "{advice}")
 
 _RANDOM = re.compile("Random|Multinomial|TruncatedNormal|^Rng|^Stateful(Uniform|Standard)|Stochastic|StatelessShuffle")
@@ -112,11 +113,14 @@ def _testing_for_nan(module: Module) -> set[str | None]:
 
 def _by_shape(body: Body) -> Iterator[tuple[Reason, Mask]]:
     graph, edges, found = body.graph, index.edges(body.graph), variability(body)
-    sources = index.is_op(graph, DATA_SHAPED) | masks.runs_any(body, self_shaping(body.module))
+    sources = (
+        index.is_op(graph, DATA_SHAPED) | resizable_accesses(body) | masks.runs_any(body, self_shaping(body.module))
+    )
     yield DYNAMIC_SHAPE, sources | masks.readers(graph, found.shape[edges.source] & (edges.slot != index.CONTROL))
     yield VARYING_CONSTANT, masks.readers(graph, varying_constants(body, found))
-    functional = (graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, ops.BRANCHES_AND_LOOPS)).tolist())
+    functional = [graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, ops.BRANCHES_AND_LOOPS)).tolist()]
     yield UNSTEADY, index.mask(graph, (node.name for node in functional if not _is_steady(body, node)))
+    yield MAY_NOT_RUN, index.mask(graph, (node.name for node in functional if _may_guard_a_shape(body, node)))
 
 
 def _is_steady(body: Body, node: Node) -> bool:
@@ -130,3 +134,19 @@ def _is_steady(body: Body, node: Node) -> bool:
             return False
         ports = [port for port in ports if not is_loop_invariant(loop, port)]
     return all(facts[port].shape.static is not None for port in ports)
+
+
+def _may_guard_a_shape(body: Body, node: Node) -> bool:
+    """A branch that is not taken, or a loop that makes no trip, may hold `x[0]` of an empty `x`. XLA rejects that."""
+    inference = infer(body)
+    if node.op in calls.WHILES and inference.trip_count(node):
+        return False
+    facts = inference.inputs(node)
+    sizes = (facts[slot] for slot in constant_inputs(body.module, node))
+    return not all(map(_has_one_shape, facts)) or any(size.value is None for size in sizes)
+
+
+def _has_one_shape(fact: Fact) -> bool:
+    if fact.dtype is DType.VARIANT:
+        return fact.length is not None and all(map(_has_one_shape, fact.parts or ()))
+    return fact.dtype is DType.RESOURCE or fact.shape.static is not None

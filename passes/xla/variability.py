@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from passman.ir import Body, DType, Module, Node, analysis, calls, index
+from passman.ir import Body, DType, Module, Node, Shape, analysis, calls, index
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.inference import infer
 from passman.ir.jit import kernel
@@ -25,6 +25,7 @@ DATA_SHAPED = frozenset(
     SparseFillEmptyRows RaggedRange RaggedGather RaggedTensorToSparse RaggedTensorToTensor CTCGreedyDecoder
     CTCBeamSearchDecoder SetStaticDimensionBounds XlaSetDynamicDimensionSize""".split()  # noqa: SIM905
 )
+_VARIABLE_ACCESSES = frozenset({"AssignVariableOp", "ReadVariableOp", "ResourceGather", "VariableShape"})
 _FORWARDS_FIRST = ops.SWITCHES | {"_SwitchN"}
 
 
@@ -42,6 +43,23 @@ def variability(body: Body) -> Variability:
 def varying_constants(body: Body, found: Variability) -> Mask:
     """The edges that bring data to an input which XLA needs as a constant."""
     return constant_edges(body) & found.value[index.edges(body.graph).source]
+
+
+def resizable_accesses(body: Body) -> Mask:
+    """The ops on a variable that may change its shape. XLA refuses such a write, and compiles again after one."""
+    graph = body.graph
+    found: Mask = index.is_op(graph, _VARIABLE_ACCESSES) & _has_resizable_variable(body.module)
+    for n in np.flatnonzero(found).tolist():
+        held = infer(body).fact(graph.nodes[n].inputs[0]).holds
+        found[n] = held is None or held.shape.static is None
+    return found
+
+
+@analysis
+def _has_resizable_variable(module: Module) -> bool:
+    nodes = (node for body in module.bodies() for node in index.forms(body.graph).values)
+    shapes = (node.attrs.get("shape") for node in nodes if node.op == "VarHandleOp")
+    return any(isinstance(shape, Shape) and shape.static is None for shape in shapes)
 
 
 @analysis
@@ -99,7 +117,7 @@ def _solve(body: Body, given: Variability, shaping: set[str], refine: bool) -> V
     stateful = kinds.map(lambda n: n.op not in ("_Arg", "CheckNumerics") and calls.has_effects(module, n))
     value = given.value | (stateful & ~index.is_op(graph, ops.SHAPE_READERS)) | index.is_op(graph, ops.MERGES)
     shape = given.shape | kinds.map(lambda n: n.op in DATA_SHAPED or not shaping.isdisjoint(calls.callees(module, n)))
-    shape |= _growing(body)
+    shape |= _growing(body) | resizable_accesses(body)
     followed = (edges.slot == 0) | ((edges.slot > 0) & ~index.is_op(graph, _FORWARDS_FIRST)[edges.target])
     rules = edges, index.order(graph), followed, constant_edges(body), index.is_op(graph, ops.SHAPE_READERS)
 

@@ -2,17 +2,13 @@ import contextlib
 
 import numpy as np
 import pytest
-from support import EXAMPLE, build
+from support import EAGER, EXAMPLE, build
 from tensorflow_runs import run_step
 
 import passman
 from passman import ir
 from passman.clusters.measured.inputs import complete
 from passman.ir import steps
-
-# The default leaves most small models alone. This makes every change that it might have made.
-EAGER = """select-implementation, place{write=unmet}, clean-up, raise-control-flow, simplify-loops, clean-up,
-    mark-for-compilation{strict, tensor_lists, min_size=1}, select-by-cost, prune, encapsulate{min_size=1}"""
 
 
 def optimise(module, *cluster):
