@@ -167,8 +167,9 @@ class Match:
         return [name for name in dict.fromkeys(waits) if name not in awaited]
 
     def _pivot(self, value: Value) -> str:
-        """A node that runs just when `value` is live. A control edge cannot name one output of a Switch."""
-        if "Switch" not in self.edit.body.graph[value].op:
+        """A node that runs just when `value` is live. A control edge cannot name one output of a Switch or a call."""
+        body = self.edit.body
+        if "Switch" not in body.graph[value].op and not calls.callees(body.module, body.graph[value]):
             return value.node
         pivots = (node for node in self._added.values() if node.op == "Identity" and node.inputs == (value,))
         return (next(pivots, None) or self.add("Identity", value, name=f"{self.root.name}/pivot")).name

@@ -158,6 +158,14 @@ def test_a_dropped_operands_effects_still_happen():
     assert rewritten(zero, text)["y"] == "Const(^p)"
 
 
+def test_a_dropped_result_of_a_call_is_still_computed():
+    """To wait for the call itself would be to wait for its function's targets, which leave out this effect."""
+    callee = "func f(a: float32) -> (r: float32) stateful {\nr = Print(a) {U=()}\nreturn r\n}"
+    text = f"c = StatefulPartitionedCall(x) {{Tout=(float32), f=@f}}\ny = Sub(c, c)\nfetch y\n{callee}"
+    after = rewritten(rewrite(op("Sub", "x", "x"))(lambda match, x: match.constant(np.float32([0, 0]))), text)
+    assert (after["y"], after["y/pivot"]) == ("Identity(y/Const, ^y/pivot)", "Identity(c)")
+
+
 BRANCHES = """
 p = Placeholder() {dtype=bool, shape=[]}
 s = Switch(x, p)
