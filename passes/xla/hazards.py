@@ -26,10 +26,12 @@ DYNAMIC_SHAPE = Reason("data-dependent-shape", "the shape of one of its tensors 
 VARYING_CONSTANT = Reason("varying-constant", "XLA needs an input of it as a constant, but that is data", _DYNAMIC)
 UNSTEADY = Reason("unsteady-shape", "its results may differ in shape between branches or iterations", _DYNAMIC)
 MAY_NOT_RUN = Reason("guarded-shape", "XLA compiles even what it skips, and that may not suit the shapes", _DYNAMIC)
+UNEVEN_LIST = Reason("uneven-list", "XLA needs one shape for all the items of a tensor list", _DYNAMIC)
 CALLEE = Reason("hazard-in-callee", "it runs function {function!r}, whose node {node!r} stays out: {why}", "{advice}")
 
 _RANDOM = re.compile("Random|Multinomial|TruncatedNormal|^Rng|^Stateful(Uniform|Standard)|Stochastic|StatelessShuffle")
 _NO_GRADIENT = frozenset({"ResizeNearestNeighbor"})
+_LIST_WRITES = frozenset({"TensorListPushBack", "TensorListSetItem"})
 _NAN_TESTS = frozenset({"IsNan", "IsFinite", "CheckNumerics", "CheckNumericsV2"})
 
 
@@ -120,6 +122,8 @@ def _by_shape(body: Body) -> Iterator[tuple[Reason, Mask]]:
     yield VARYING_CONSTANT, masks.readers(graph, varying_constants(body, found))
     functional = [graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, ops.BRANCHES_AND_LOOPS)).tolist()]
     yield UNSTEADY, index.mask(graph, (node.name for node in functional if not _is_steady(body, node)))
+    writes = (graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, _LIST_WRITES)).tolist())
+    yield UNEVEN_LIST, index.mask(graph, (node.name for node in writes if _differs_from_the_others(body, node)))
     yield MAY_NOT_RUN, index.mask(graph, (node.name for node in functional if _may_guard_a_shape(body, node)))
 
 
@@ -134,6 +138,11 @@ def _is_steady(body: Body, node: Node) -> bool:
             return False
         ports = [port for port in ports if not is_loop_invariant(loop, port)]
     return all(facts[port].shape.static is not None for port in ports)
+
+
+def _differs_from_the_others(body: Body, write: Node) -> bool:
+    items, *_, item = infer(body).inputs(write)
+    return any(other.shape != item.shape for other in items.parts or ())
 
 
 def _may_guard_a_shape(body: Body, node: Node) -> bool:

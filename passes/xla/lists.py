@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from passman.ir import Body, DType, Graph, Node, Tensor, analysis, calls, index
-from passman.ir.index import Ids
-from passman.passes.xla import ops, reasons
+from passman.ir import Body, DType, Graph, Module, Node, Tensor, analysis, calls, index
+from passman.ir.index import Ids, Mask
+from passman.passes.xla import masks, ops, reasons
 from passman.passes.xla.candidates import Exclusions
 from passman.passes.xla.partitions import Arcs, runs, strong_components
 
@@ -14,10 +14,12 @@ from passman.passes.xla.partitions import Arcs, runs, strong_components
 def exclude_unsized_lists(body: Body, out: Exclusions) -> None:
     """Leave out all the users of a list whose size depends on data, or that has none."""
     graph = body.graph
+    unsized = _unsized(body, _with_unsized_lists(body.module))
     for users in families(body):
-        unsized = next((node for n in users.tolist() if not _is_sized(body, node := graph.nodes[n])), None)
-        if unsized:
-            out.add(users, reasons.LIST_SIZE, node=unsized.name)
+        if (culprits := users[unsized[users]]).size:
+            out.add(users, reasons.LIST_SIZE, node=graph.nodes[int(culprits[0])].name)
+    for n in np.flatnonzero(unsized & out.remaining).tolist():  # these keep their lists to themselves
+        out.add(n, reasons.LIST_SIZE, node=graph.nodes[n].name)
     exclude_split_lists(body, np.zeros(len(graph), np.int32), out)
 
 
@@ -63,11 +65,23 @@ def given_to_caller(body: Body) -> list[str]:
     return [value.node for value in outputs if body.dtype(value) is DType.VARIANT]
 
 
-def _is_sized(body: Body, node: Node) -> bool:
-    if node.op in calls.WHILES:
-        inner = (body.module.body(name) for name in calls.reachable(body.module, node.attrs.callees))
-        return all(_has_size(each.graph, n) for each in inner for n in each if n.op in ops.LIST_MAKERS)
-    return node.op not in ops.LIST_MAKERS or _has_size(body.graph, node)
+@analysis
+def _with_unsized_lists(module: Module) -> set[str]:
+    found: set[str] = set()
+    for name in calls.bottom_up(module):
+        if _unsized(module.body(name), found).any():
+            found.add(name)
+    return found
+
+
+def _unsized(body: Body, functions: set[str]) -> Mask:
+    """The nodes that make a list of no fixed size, let one grow (XLA would drop the item), or run such `functions`."""
+    graph = body.graph
+    makers = index.is_op(graph, set(ops.LIST_MAKERS))
+    for n in np.flatnonzero(makers).tolist():
+        makers[n] = not _has_size(graph, graph.nodes[n])
+    growers: Mask = index.kinds(graph).map(lambda node: bool(node.attrs.get("resize_if_index_out_of_bounds")))
+    return makers | growers | masks.runs_any(body, functions)
 
 
 def _has_size(graph: Graph, maker: Node) -> bool:

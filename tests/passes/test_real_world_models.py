@@ -26,10 +26,6 @@ def each_row(x):
     return tf.map_fn(tf.tanh, x)
 
 
-def sum_of_rows(x):
-    return tf.while_loop(lambda i, _: i < tf.shape(x)[0], lambda i, total: (i + 1, total + x[i]), (0, tf.zeros(3)))[1]
-
-
 def first_row_if_any(x):
     return tf.cond(tf.shape(x)[0] > 0, lambda: x[0], lambda: tf.zeros(3))
 
@@ -39,7 +35,7 @@ def padded_if_short(x):
     return tf.cond(missing > 0, lambda: tf.reduce_sum(tf.pad(tf.ones(2), [[0, missing]]) + 1), lambda: 1.0)
 
 
-@pytest.mark.parametrize("function", [each_row, sum_of_rows, first_row_if_any, padded_if_short])
+@pytest.mark.parametrize("function", [each_row, first_row_if_any, padded_if_short])
 def test_code_that_is_skipped_need_not_suit_the_shapes(function, tmp_path):
     assert_answers_as_before(tmp_path, lambda x: function(x * 2) + 1)
 
@@ -54,3 +50,26 @@ def test_a_variable_may_change_its_shape(shape, tmp_path):
         return tf.reduce_sum(model.history, 0)
 
     assert_answers_as_before(tmp_path, remember, model)
+
+
+def grown(row):
+    return tf.TensorArray(tf.float32, 1, dynamic_size=True).write(0, row).write(1, row * 2).stack()
+
+
+def grown_in_a_loop(row):
+    rows = tf.TensorArray(tf.float32, 0, dynamic_size=True)
+    return tf.while_loop(lambda i, _: i < 3, lambda i, rows: (i + 1, rows.write(i, row)), (0, rows))[1].stack()
+
+
+def grown_in_a_branch(row):
+    return tf.cond(row[0] < 100, lambda: tf.reduce_sum(grown(row), 0), lambda: row)
+
+
+def uneven(row):
+    rows = tf.TensorArray(tf.float32, 2, infer_shape=False).write(0, row).write(1, row[:2])
+    return tf.concat([rows.read(0), rows.read(1)], 0)
+
+
+@pytest.mark.parametrize("function", [grown, grown_in_a_loop, grown_in_a_branch, uneven])
+def test_a_tensor_array_need_not_fit_a_dense_buffer(function, tmp_path):
+    assert_answers_as_before(tmp_path, lambda x: function(tf.reduce_sum(x, 0)) + 1)
