@@ -16,6 +16,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from passman.ir.kernel_cache import KernelCache
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -50,11 +52,14 @@ def announcing(announce: Callable[[], object]) -> Iterator[None]:
 
 
 def _compile(function: F, **options: bool) -> F:
+    compiled = numba.njit(nogil=True, **options)(function)
     try:
-        return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
+        compiled._cache = KernelCache(function)
     except RuntimeError:  # Numba can write neither beside the source nor under the user's home
         numba.config.CACHE_DIR = _private_folder()
-        return cast(F, numba.njit(cache=bool(numba.config.CACHE_DIR), nogil=True, **options)(function))
+        if numba.config.CACHE_DIR:
+            compiled._cache = KernelCache(function)
+    return cast(F, compiled)
 
 
 def _private_folder() -> str:
