@@ -21,7 +21,9 @@ select-implementation,
 place{{write=unmet}},
 best-of{{margin=0.03}}(
     sequence{{title="cleaning up"}}(clean-up),
-    sequence{{title="compiling"}}({_PREPARE}, keep-if-cheaper{{margin=0.12}}(sequence{{title="XLA"}}(compile))),
+    sequence{{title="compiling what pays"}}(
+        {_PREPARE}, keep-if-cheaper{{margin=0.12}}(sequence{{title="XLA"}}(compile))
+    ),
     sequence{{title="unrolling"}}({_PREPARE}, unroll-loops, clean-up, batch-matmuls, merge-duplicates),
     sequence{{title="compiling everything"}}(if-measured({_PREPARE}, {_COMPILE_ALL})),
 )

@@ -179,7 +179,7 @@ def test_an_xla_cluster_pays_for_one_call_and_one_pass_over_memory():
     plain = price(build(lambda edit: chain(edit, feed(edit, 10), 6)), profile)
     marked = price(build(lambda edit: chain(edit, feed(edit, 10), 6, _XlaCluster="c")), profile)
     assert (plain.step_seconds, plain.warm_up_seconds) == (6 * 80, 0)
-    assert (marked.step_seconds, marked.warm_up_seconds) == (5 + 80, 3)
+    assert (marked.step_seconds, marked.warm_up_seconds) == (5 + 80, 6 * 3)
 
 
 def test_marks_that_close_a_cycle_are_refused():

@@ -502,6 +502,8 @@ def test_facts_hold_in_a_real_run_and_match_tensorflow(name):
             where = f"{label}: {tensor.op.type} {tensor.name} is {fact.type}"
             if not agrees(fact, tensor, value):
                 faults.append(f"{where} {fact.elements}, but a run gives {np.shape(value)} {np.ravel(value)[:6]}")
+            elif tensor.op.type.startswith("FusedBatchNormGrad") and tensor.value_index > 2:
+                continue  # TensorFlow's claim does not hold on machines where it uses oneDNN
             elif theirs.is_fully_defined() and theirs == np.shape(value) and fact.shape.static is None:
                 faults.append(f"{where}, but TensorFlow knows {theirs}")
         traced.append(label)

@@ -157,7 +157,7 @@ def _batch_norm(op: Op, x: Fact, scale: Fact, offset: Fact, *others: Fact) -> Re
 @rule("FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3")
 def _batch_norm_gradient(op: Op, gradient: Fact, x: Fact, scale: Fact, *others: Fact) -> Result:
     dims, channels = _normalised(op, common([gradient.shape, x.shape]), [scale])
-    return [dims, (channels,), (channels,), (0,), (0,)]
+    return [dims, (channels,), (channels,), None, None]  # the last two are scalars with oneDNN, and else empty
 
 
 @rule("BatchNormWithGlobalNormalization")
