@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import attrs
 
 from passman import Context, Pass, Reason, option
-from passman.ir import Body, DType, Editor, Module, Node, Value, analysis, index
-from passman.passes import hazards
-from passman.passes.folding import sole_reader
+from passman.ir import Body, DType, Editor, Module, Node, Value, analysis, index, sequencing
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order, nodes_of, predecessors, sole_reader
 
 STACKED = Reason("products-stacked", "it does the work of {count} MatMuls that share their right operand")
 SUMMED = Reason("products-summed", "this {op} does the work of {count} that were added up")
@@ -71,7 +71,7 @@ class _Sums(_Rewrite):
 
     def run(self) -> None:
         graph = self.edit.body.graph
-        for root in hazards.in_order(graph, index.is_op(graph, {"AddN"})):
+        for root in nodes_of(graph, {"AddN"}):
             reader = sole_reader(graph, root)
             if self.is_free(root) and not (reader and reader.op == "AddN" and self.is_private(root)):
                 terms, partial_sums = self.terms(root)
@@ -143,7 +143,7 @@ class _Stacks(_Rewrite):
 
     def run(self) -> None:
         graph, alike = self.edit.body.graph, defaultdict[Hashable, list[_Layer]](list)
-        for node in hazards.in_order(graph, index.is_op(graph, {"MatMul"})):
+        for node in nodes_of(graph, {"MatMul"}):
             if self.is_free(node) and not node.attrs["transpose_a"]:
                 layer = _Layer(node, self.bias_after(node) or node)
                 operands = (node.inputs[1], layer.last.inputs[1], node.attrs["transpose_b"])
@@ -190,12 +190,12 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
     graph, group_bits = body.graph, (1 << len(groups)) - 1
     own = {layer.last.name: 1 << n for n, layers in enumerate(groups) for layer in layers}
     if body.name is None:
-        demands = hazards.effects(body) | index.is_op(graph, _SUPPLIED) | index.mask(graph, graph.feeds)
-        own |= {name: 1 << n for n, name in enumerate(hazards.names(graph, demands), len(groups))}
+        demands = sequencing.effects(body) | index.is_op(graph, _SUPPLIED) | index.mask(graph, graph.feeds)
+        own |= {name: 1 << n for n, name in enumerate(sequencing.names(graph, demands), len(groups))}
     before, through = dict[str, int](), dict[str, int]()
-    for node in hazards.in_order(graph, index.ancestors(graph, (layer.last.name for g in groups for layer in g))):
+    for node in in_order(graph, index.ancestors(graph, (layer.last.name for g in groups for layer in g))):
         found = 0
-        for name in (*(value.node for value in node.inputs), *node.controls):
+        for name in predecessors(node):
             found |= through[name]
         before[node.name] = found
         through[node.name] = (found & group_bits if node.name in graph.feeds else found) | own.get(node.name, 0)
@@ -215,7 +215,8 @@ def _free(body: Body) -> index.Mask:
     free = index.forms(graph).map(
         lambda node: node.attrs.get("T") in (DType.FLOAT32, DType.FLOAT64) and not hazards.directives(node)
     )
-    free &= ~hazards.conditional(graph) & ~index.mask(graph, graph.feeds | (hazards.anchors(graph) & graph.ids.keys()))
+    held = graph.feeds | (hazards.anchors(graph) & graph.ids.keys())
+    free &= ~sequencing.conditional(graph) & ~index.mask(graph, held)
     is_reference = index.kinds(graph).map(lambda node: hazards.may_be_reference(body, node))
     free[edges.target[is_reference[edges.source] | (edges.slot == index.CONTROL)]] = False
     return free

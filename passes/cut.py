@@ -8,12 +8,13 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from passman import Context, Pass, Reason, UsageError, option
-from passman.ir import Attrs, DType, Graph, Module, Shape, Signature, Value, index, steps
+from passman.ir import Attrs, DType, Graph, Module, Shape, Signature, Value, index, sequencing, steps
 from passman.ir.errors import suggest
 from passman.ir.formats import trimming
-from passman.passes import hazards
 from passman.passes.inline import Inline
 from passman.passes.prune import Prune
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order, predecessors
 
 NOWHERE = Reason("nothing-to-cut", "no tensor was named", "give inputs or outputs, as in cut{outputs=[NAME]}")
 NO_OBJECT_GRAPH = Reason(
@@ -21,7 +22,6 @@ NO_OBJECT_GRAPH = Reason(
     "the object graph described the whole model, so it was dropped: tf.saved_model.load now offers only `signatures`",
 )
 
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 _DEPTH_CHANGE = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
 
 
@@ -124,7 +124,7 @@ def _without_idle_waits(module: Module, inputs: Iterable[Value]) -> Module:
     """What comes before an input has run by the time that it is fed. Only its effects are still worth a wait."""
     edit, graph = module.body().edit(), module.graph
     before = index.ancestors(graph, (value.node for value in inputs))
-    done = set(hazards.names(graph, before & ~hazards.sequenced(edit.body)))
+    done = set(sequencing.names(graph, before & ~sequencing.sequenced(edit.body)))
     for node in graph:
         if not done.isdisjoint(node.controls):
             edit.update(node, controls=(name for name in node.controls if name not in done))
@@ -153,7 +153,7 @@ def _inputs(module: Module, given: dict[str, Value], outputs: Mapping[str, Value
             read.update(graph[name].inputs)
             stack += (value.node for value in graph[name].inputs if value not in cut)
             stack += (control for control in graph[name].controls if control not in replaced)
-    needed = [Value(name) for name in sorted(seen) if graph[name].op in _PLACEHOLDERS]
+    needed = [Value(name) for name in sorted(seen) if graph[name].op in hazards.PLACEHOLDERS]
     if not given:
         return {_key(module, value, value.node): value for value in needed}
     if unread := sorted(cut - read):
@@ -175,7 +175,7 @@ def _with_placeholders(part: Module, inputs: Mapping[str, Value], whole: Module)
         if not _has_one_output(part, value):
             fed[value] = edit.add("Placeholder", name=f"{node.name}_{value.port}", **values).output()
             edit.redirect(value, fed[value])
-        elif node.op not in _PLACEHOLDERS:
+        elif node.op not in hazards.PLACEHOLDERS:
             edit.update(node, op="Placeholder", inputs=(), controls=(), attrs=values)
     return edit.finish(), fed
 
@@ -194,17 +194,17 @@ def _usual_shapes(module: Module, inputs: Mapping[str, Value]) -> dict[str, Shap
 def _plumbing(part: Module, whole: Module, signature: Signature) -> list[str]:
     """The sinks that initialize, save or restore the state that the part uses. A bare graph has no other record."""
     graph = part.graph
-    is_state = hazards.effects(part.body()) | index.is_op(graph, {"VarHandleOp"})
-    touches = hazards.downstream(graph, is_state & index.ancestors(graph, signature.roots))
-    computed = hazards.downstream(graph, index.is_op(graph, _PLACEHOLDERS))
+    is_state = sequencing.effects(part.body()) | index.is_op(graph, {"VarHandleOp"})
+    touches = sequencing.downstream(graph, is_state & index.ancestors(graph, signature.roots))
+    computed = sequencing.downstream(graph, index.is_op(graph, hazards.PLACEHOLDERS))
     sinks = {whole.graph.exports[key] for key in whole.presumed_fetches if key in whole.graph.exports}
-    return [name for name in hazards.names(graph, touches & ~computed) if name in sinks]
+    return [name for name in sequencing.names(graph, touches & ~computed) if name in sinks]
 
 
 def _in_loops(graph: Graph) -> set[str]:
     """The nodes whose outputs are inside the frame of a Switch/Merge loop."""
     depths: dict[str, int] = {}
-    for node in hazards.in_order(graph, hazards.conditional(graph)):
-        sources = (*(value.node for value in node.inputs), *node.controls)
-        depths[node.name] = max((depths.get(name, 0) for name in sources), default=0) + _DEPTH_CHANGE.get(node.op, 0)
+    for node in in_order(graph, sequencing.conditional(graph)):
+        around = max((depths.get(name, 0) for name in predecessors(node)), default=0)
+        depths[node.name] = around + _DEPTH_CHANGE.get(node.op, 0)
     return {name for name, depth in depths.items() if depth}

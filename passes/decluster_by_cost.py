@@ -9,6 +9,7 @@ import attrs
 
 from passman import Context, Cost, Pass, Reason, Remark, option
 from passman.ir import Body, DType, Editor, Graph, Module, analysis, index
+from passman.passes.rewriting.finding import predecessors
 from passman.passes.xla import marks
 
 Place = tuple[str | None, str]  # a body, and the name of a node or of an XLA cluster in it
@@ -80,11 +81,10 @@ class DeclusterByCost(Pass):
         compile_seconds = compiled.warm_up_seconds / sum(map(len, clusters.values()))  # for each member
         for place, members in clusters.items():
             plain, fused = (sum(times.get((place[0], name), 0.0) for name in members) for times in (before, after))
+            to_repay = compile_seconds * len(members)
             if fused >= (1 - self.margin) * plain:
                 reason = SLOWER_CLUSTER if plain else NOT_IN_STEP
-            elif self.payback_steps is not None and compile_seconds * len(members) > self.payback_steps * (
-                plain - fused
-            ):
+            elif self.payback_steps is not None and to_repay > self.payback_steps * (plain - fused):
                 reason = SLOW_TO_REPAY
             else:
                 continue
@@ -138,8 +138,7 @@ def _cut(graph: Graph, cuts: Collection[str]) -> Graph:
     """Unmark some nodes. Members stay together only if as many cuts lie above each, so no cycle can form."""
     removed, depth, values = set(cuts), dict[str, int](), {}
     for node in index.in_order(graph):
-        sources = (*(value.node for value in node.inputs), *node.controls)
-        depth[node.name] = max((depth.get(name, 0) + (name in removed) for name in sources), default=0)
+        depth[node.name] = max((depth.get(name, 0) + (name in removed) for name in predecessors(node)), default=0)
     for node in reversed(index.in_order(graph)):
         if node.op == "Const":  # it belongs with its first reader, not at the top
             depth[node.name] = min((depth[user.name] for user in index.users(graph, node.name)), default=0)

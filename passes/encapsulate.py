@@ -1,4 +1,4 @@
-"""The `encapsulate` pass."""
+"""Make compiled calls of marked XLA clusters. The work is in `xla.encapsulation`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from passman.passes.xla import must_compile, without_xla_clusters, xla_cluster
 from passman.passes.xla.callers import called, callers_first
 
 if TYPE_CHECKING:
-    from passman.passes.xla.outlining import Call
+    from passman.passes.xla.encapsulation.outlining import Call
 
 COMPILED = Reason("compiled", "is compiled in the call {call}, which runs {callee} for {cluster}")
 
@@ -30,7 +30,7 @@ class Encapsulate(Pass):
     def run(self, module: Module, context: Context) -> Module:
         if not any(map(_has_marks, module.bodies())):
             return module
-        from passman.passes.xla import bodies, outlining, pieces, recompiling  # these import Numba
+        from passman.passes.xla.encapsulation import bodies, outlining, pieces, recompiling  # these import Numba
 
         library, graphs = bodies.Bodies(module), dict[str | None, Graph]()
         interpreted = _roots(module)

@@ -10,8 +10,9 @@ import numpy as np
 from passman import Context, Reason
 from passman.evaluation import Array
 from passman.ir import Body, DType, Editor, Node, index
-from passman.passes import hazards
-from passman.passes.folding import Constant, FoldingPass, constant, sole_reader
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import nodes_of, sole_reader
+from passman.passes.rewriting.folding import Constant, FoldingPass, constant
 
 FOLDED = Reason("folded-into-weights", "this {op} was folded into the weights and bias of {layer}")
 DECLINED = Reason("not-folded", "this {op} was not folded into {layer}: {why}")
@@ -36,7 +37,7 @@ class FoldBatchNorm(FoldingPass):
 
     def edit(self, edit: Editor, context: Context) -> None:
         body = edit.body
-        for layer in hazards.in_order(body.graph, index.is_op(body.graph, _LAYERS)):
+        for layer in nodes_of(body.graph, _LAYERS):
             is_plain = layer.attrs["T"] in (DType.FLOAT32, DType.FLOAT64) and not hazards.directives(layer)
             weights = constant(body, layer.inputs[1]) if is_plain else None
             if weights is None or weights.array.ndim != (2 if layer.op == "MatMul" else 4):

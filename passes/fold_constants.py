@@ -8,9 +8,10 @@ import attrs
 
 from passman import Context, Reason, option
 from passman.evaluation import Array, evaluate, supported_ops
-from passman.ir import Body, Editor, Node, Tensor, calls, index
-from passman.passes import hazards
-from passman.passes.folding import FoldingPass, is_huge_and_compact, sole_reader, tensor_of
+from passman.ir import Body, Editor, Node, Tensor, calls, index, sequencing
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order, sole_reader
+from passman.passes.rewriting.folding import FoldingPass, is_huge_and_compact, tensor_of
 
 if TYPE_CHECKING:
     from passman.ir.inference import Inference
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 FOLDED = Reason("folded", "this {op} became a constant")
 TOO_LARGE = Reason("fold-limit", "this {op} stays: its value would add {growth} bytes", "raise max_growth")
 
-_NEVER = hazards.CONTROL_FLOW | {"Const", "Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg"}
+_NEVER = sequencing.CONTROL_FLOW | hazards.INPUT_OPS | {"Const"}
 
 
 @attrs.frozen
@@ -34,7 +35,7 @@ class FoldConstants(FoldingPass):
         if hazards.is_generic(body):
             return
         inference = infer(body)
-        for node in hazards.in_order(body.graph, index.forms(body.graph).map(lambda form: _may_fold(body, form))):
+        for node in in_order(body.graph, index.forms(body.graph).map(lambda form: _may_fold(body, form))):
             values = self._values(edit, inference, node, context) if node.name not in body.graph.feeds else None
             if values and (controls := _controls(edit, node)) is not None:
                 _replace(edit, node, values, controls)
@@ -68,12 +69,10 @@ def _controls(edit: Editor, node: Node) -> tuple[str, ...] | None:
     """What a constant must wait for to run when, and only when, the node would. None if no edge can say that."""
     graph, awaited = edit.body.graph, list(node.controls)
     for value in node.inputs:
-        if hazards.sequenced(edit.body)[graph.ids[value.node]]:
+        if sequencing.sequenced(edit.body)[graph.ids[value.node]]:
             source = edit.node(edit.resolve(value))
-            has_ports_apart = source.op in ("Switch", "RefSwitch", "_SwitchN") or source.name in hazards.opaque(
-                edit.body
-            )
-            if has_ports_apart or source.name in graph.feeds:
+            is_switch = source.op in ("Switch", "RefSwitch", "_SwitchN")
+            if is_switch or source.name in hazards.opaque(edit.body) or source.name in graph.feeds:
                 return None
             awaited += source.controls if source.op == "Const" and len(source.controls) <= 1 else [source.name]
     return tuple(dict.fromkeys(awaited))

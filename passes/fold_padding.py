@@ -6,9 +6,10 @@ import attrs
 import numpy as np
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Node, index
-from passman.passes import hazards
-from passman.passes.folding import FoldingPass, constant, sole_reader
+from passman.ir import Body, DType, Editor, Node
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import nodes_of, sole_reader
+from passman.passes.rewriting.folding import FoldingPass, constant
 
 FOLDED = Reason("padding-folded", "{convolution} now does this padding itself, as {padding}")
 DECLINED = Reason("padding-not-folded", "{convolution} cannot do this padding itself: {why}")
@@ -22,7 +23,7 @@ class FoldPadding(FoldingPass):
 
     def edit(self, edit: Editor, context: Context) -> None:
         body, graph = edit.body, edit.body.graph
-        for pad in hazards.in_order(graph, index.is_op(graph, {"Pad", "PadV2"})):
+        for pad in nodes_of(graph, {"Pad", "PadV2"}):
             conv = sole_reader(graph, pad)
             if conv is None or conv.op not in _CONVOLUTIONS or conv.inputs[0] != pad.output():
                 continue

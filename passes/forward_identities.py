@@ -6,8 +6,9 @@ import attrs
 import numpy as np
 
 from passman import BodyPass, Context, Reason
-from passman.ir import Body, DType, Editor, Graph, Node, index
-from passman.passes import hazards
+from passman.ir import Body, DType, Editor, Graph, Node, index, sequencing
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order
 
 FORWARDED = Reason("forwarded", "this {op} was bypassed")
 UNORDERED = Reason("control-edges-dropped", "it no longer waits for {count} nodes: that ordered nothing")
@@ -29,10 +30,10 @@ class ForwardIdentities(BodyPass):
         if not chosen.any():
             return
         # Waiting for a node orders nothing if neither it nor anything before it does any work.
-        idle = set(hazards.names(graph, ~hazards.downstream(graph, ~index.is_op(graph, _NO_WORK))))
+        idle = set(sequencing.names(graph, ~sequencing.downstream(graph, ~index.is_op(graph, _NO_WORK))))
         stand_ins: dict[str, tuple[str, ...]] = {}  # whom to wait for in place of a bypassed node
 
-        for node in hazards.in_order(graph, chosen):
+        for node in in_order(graph, chosen):
             inputs = tuple(map(edit.resolve, node.inputs))
             awaited = dict.fromkeys(name for old in node.controls for name in stand_ins.get(old, (old,)))
             implied = _implied(edit.body, node, [value.node for value in inputs])
@@ -72,7 +73,7 @@ def _purpose(body: Body, node: Node) -> str | None:
         return "it saves control edges" if is_join else None
     if node.controls:
         return "it makes its readers wait"
-    if any(source.op in hazards.CONTROL_FLOW for source in sources):
+    if any(source.op in sequencing.CONTROL_FLOW for source in sources):
         return "it marks a branch or a loop"
     if any(hazards.may_be_reference(body, source) for source in sources):
         return "its input may be a reference variable, which it reads"
@@ -82,7 +83,7 @@ def _purpose(body: Body, node: Node) -> str | None:
         return "to wait for a call is not to wait for its results"
     if node.op == "IdentityN" and DType.RESOURCE in map(body.dtype, node.inputs):
         return "it keeps a resource's device apart from its readers'"
-    if len(sources) > 1 and (hazards.sequenced(body)[graph.ids[node.name]] or _awaiting(graph, node)):
+    if len(sources) > 1 and (sequencing.sequenced(body)[graph.ids[node.name]] or _awaiting(graph, node)):
         return "it makes each output wait for all its inputs"
     return None
 

@@ -1,4 +1,4 @@
-"""Decide which calls to replace by the bodies of their functions. `splicing` does the replacing."""
+"""Decide which calls to replace by the bodies of their functions. `rewriting.splicing` does the replacing."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from collections.abc import Iterator
 import attrs
 
 from passman import Context, Pass, Reason, option
-from passman.ir import Body, DeviceName, Editor, Graph, Module, Node, Tensor, analysis, calls, index
-from passman.passes import hazards
-from passman.passes.implementations import implementations, with_alternatives
-from passman.passes.splicing import splice
+from passman.ir import Body, DeviceName, Editor, Graph, Module, Node, Tensor, analysis, calls, index, sequencing
+from passman.passes.interfaces.declarations import implementations, with_alternatives
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import call_sites, in_order
+from passman.passes.rewriting.splicing import splice
 
 INLINED = Reason("inlined", "the body of {callee} took this call's place")
 DECLINED = Reason("not-inlined", "the call of {callee} stays: {why}")
@@ -78,7 +79,7 @@ class _Inliner:
 
 def _calls_in(body: Body) -> Iterator[tuple[Node, str]]:
     is_call = index.kinds(body.graph).map(lambda node: calls.callee(body.module, node) is not None)
-    for node in hazards.in_order(body.graph, is_call):
+    for node in in_order(body.graph, is_call):
         if (callee := calls.callee(body.module, node)) and callee.name in body.module.functions:
             yield node, callee.name
 
@@ -110,7 +111,7 @@ def _function_objects(body: Body) -> str | None:
         return "the function is generic"
     if unknown := sorted(op for op in ops if module.op(op) is None):
         return f"the function holds the unknown op {unknown[0]}"
-    if ops & hazards.CONTROL_FLOW:
+    if ops & sequencing.CONTROL_FLOW:
         return "the function holds Switch/Merge control flow, whose dead nodes a call hides"
     if ops & hazards.CHECKPOINT_OPS:
         return "the function saves or restores a checkpoint, so there is nothing to gain"
@@ -138,8 +139,7 @@ def _used_once(module: Module) -> frozenset[str]:
     """The functions that inlining moves rather than duplicates."""
     uses = Counter(module.exported_functions)
     for body in module.bodies():
-        refers = index.kinds(body.graph).map(lambda node: bool(calls.callees(module, node)))
-        uses.update(f for name in hazards.names(body.graph, refers) for f in calls.callees(module, body.graph[name]))
+        uses.update(name for node in call_sites(body) for name in calls.callees(module, node))
     return frozenset(name for name, count in uses.items() if count == 1)
 
 

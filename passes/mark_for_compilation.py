@@ -1,4 +1,4 @@
-"""The pass that chooses XLA clusters. The work is in `passman.passes.xla`."""
+"""Choose XLA clusters. The work is in `xla.marking`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import attrs
 
 from passman import Context, Pass, option
 from passman.ir import Module
-from passman.passes.xla import reasons
-from passman.passes.xla.policy import LEAST, Policy
+from passman.passes.xla.marking import reasons
+from passman.passes.xla.marking.policy import LEAST, Policy
 
 
 @attrs.frozen
@@ -46,7 +46,7 @@ class MarkForCompilation(Pass):
         if self.jit == "off":
             context.remark(reasons.JIT_OFF)
             return module
-        from passman.passes.xla.marking import mark  # it imports Numba
+        from passman.passes.xla.marking.driver import mark  # it imports Numba
 
         return mark(module, self._policy(), context.cluster.device_names, context.remark_lazily)
 

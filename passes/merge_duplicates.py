@@ -7,12 +7,13 @@ from collections.abc import Hashable
 import attrs
 
 from passman import BodyPass, Context, Reason
-from passman.ir import Body, DType, Editor, Node, calls, index
-from passman.passes import hazards
+from passman.ir import Body, DType, Editor, Node, calls, index, sequencing
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order
 
 MERGED = Reason("merged", "it computes the same as {original}, which took its place")
 
-_NEVER = hazards.CONTROL_FLOW | {"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg"}
+_NEVER = sequencing.CONTROL_FLOW | hazards.INPUT_OPS
 
 
 @attrs.frozen
@@ -35,7 +36,7 @@ class MergeDuplicates(BodyPass):
 
         originals: dict[Hashable, str] = {}
         merged: dict[str, str] = {}
-        for node in hazards.in_order(graph, chosen):
+        for node in in_order(graph, chosen):
             inputs = [(merged.get(name, name), port) for name, port in node.inputs]
             if len(inputs) == 2 and _commutes(body, node):
                 inputs.sort()

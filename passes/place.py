@@ -13,12 +13,11 @@ from passman import Context, Pass, Property, Reason, Remark, ir, option
 from passman.ir import calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
-from passman.passes.implementations import implementations, interfaces, with_alternatives
+from passman.passes.interfaces.choosing import Devices, idle_functions
+from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.xla.marks import MUST_COMPILE
 from passman.placement import PLACED, Placement, PlacementError, place, relax_pins
 from passman.placement.sites import library_nodes
-
-Devices = tuple[ir.DeviceName, ...]
 
 PLACED_ON = Reason("placed", "runs on {device}: {why}")
 MOVED = Reason("moved", "runs on {device}, not on {pin}: {why}", "change the pin, or use a cluster that can meet it")
@@ -51,7 +50,7 @@ class Place(Pass):
     def run(self, module: ir.Module, context: Context) -> ir.Module:
         devices = context.cluster.device_names
         soft = context.cluster.settings.soft_placement if self.soft is None else self.soft
-        idle, compiled = _idle(module, devices), _compiled(module)
+        idle, compiled = idle_functions(module, devices), _compiled(module)
         for name in module.functions:
             if name in idle or (name in compiled and self.write == "all"):
                 context.inside(name).remark(NOT_RUN if name in idle else COMPILED)
@@ -150,27 +149,6 @@ def _without_broken_ties(graph: ir.Graph, placement: Placement) -> ir.Graph:
 
     nodes = tuple(node if node.op == "_Arg" else untie(node) for node in graph)
     return graph if nodes == graph.nodes else graph.with_same_edges(nodes=nodes)
-
-
-def _idle(module: ir.Module, devices: Devices) -> set[str]:
-    """Implementations for an absent device, such as cuDNN's, which a selector passes over; and what only they call."""
-    types, described = {"", *(device.type for device in devices)}, implementations(module)
-    passed_over = {
-        name
-        for name, ours in described.items()
-        if ours.preferred_device not in types
-        and any(other.preferred_device in types for other in interfaces(module)[ours.interface])
-    }
-    if not passed_over:
-        return set()
-    idle, graph = calls.reachable(module, passed_over), calls.call_graph(module)
-    stack = [name for name in graph if name not in idle or (name in described and name not in passed_over)]
-    idle.difference_update(stack)
-    while stack:
-        needed = idle.intersection(graph[stack.pop()]) - passed_over
-        idle -= needed
-        stack += needed
-    return idle
 
 
 def _compiled(module: ir.Module) -> set[str]:

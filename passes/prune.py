@@ -6,9 +6,10 @@ import attrs
 import numpy as np
 
 from passman import Context, Pass, Reason, Remark, option
-from passman.ir import Editor, Graph, Module, Node, calls, index, steps
-from passman.passes import hazards
-from passman.passes.implementations import with_alternatives
+from passman.ir import Editor, Graph, Module, Node, calls, index, sequencing, steps
+from passman.passes.interfaces.declarations import with_alternatives
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import predecessors
 
 UNUSED = Reason("unused", "it was removed: nothing needs it")
 UNREACHABLE = Reason("unreachable", "the function was removed: nothing refers to it")
@@ -39,8 +40,8 @@ def _prune(edit: Editor, context: Context) -> None:
     graph, function = edit.body.graph, edit.body.name
     kept = index.is_op(graph, {"_Arg"})
     if function is not None:  # a call runs all the effects in a body, a session only those that it is asked for
-        kept |= hazards.effects(edit.body) & ~index.is_op(graph, {"ReadVariableOp"})
-    unused = hazards.names(graph, ~_needed(graph, {*graph.roots, *graph.feeds, *hazards.names(graph, kept)}))
+        kept |= sequencing.effects(edit.body) & ~index.is_op(graph, {"ReadVariableOp"})
+    unused = sequencing.names(graph, ~_needed(graph, {*graph.roots, *graph.feeds, *sequencing.names(graph, kept)}))
     for name in unused:
         edit.remove(name)
     context.remark_lazily(lambda: (Remark(UNUSED, name, function) for name in unused))
@@ -50,13 +51,13 @@ def _needed(graph: Graph, roots: set[str]) -> index.Mask:
     """All that the roots read or wait for, and the nodes that decide their devices through `_class`."""
     needed = index.ancestors(graph, roots)
     tied = index.forms(graph).map(lambda node: "_class" in node.attrs)
-    stack = [anchor for name in hazards.names(graph, needed & tied) for anchor in graph[name].colocated_with]
+    stack = [anchor for name in sequencing.names(graph, needed & tied) for anchor in graph[name].colocated_with]
     while stack:
         name = stack.pop()
         if name in graph and not needed[graph.ids[name]]:
             needed[graph.ids[name]] = True
             node = graph[name]
-            stack += (*(value.node for value in node.inputs), *node.controls, *node.colocated_with)
+            stack += (*predecessors(node), *node.colocated_with)
     return needed
 
 
@@ -70,11 +71,11 @@ def _release_sinks(module: Module, context: Context) -> Module:
         context.remark(NO_STEP)
         return module
     computed = index.descendants(graph, (value.node for signature in declared for value in signature.inputs.values()))
-    stateful = hazards.downstream(graph, hazards.effects(module.body()) | index.is_op(graph, {"VarHandleOp"}))
-    plumbing = (stateful & ~computed) | hazards.downstream(graph, index.is_op(graph, hazards.CHECKPOINT_OPS))
+    stateful = sequencing.downstream(graph, sequencing.effects(module.body()) | index.is_op(graph, {"VarHandleOp"}))
+    plumbing = (stateful & ~computed) | sequencing.downstream(graph, index.is_op(graph, hazards.CHECKPOINT_OPS))
     plumbing[np.fromiter((graph.ids[n] for n in graph.exported if _initializes(graph, graph[n])), np.intp)] = True
 
-    kept = graph.feeds.union(hazards.names(graph, plumbing), *(s.roots for s in graph.signatures.values()))
+    kept = graph.feeds.union(sequencing.names(graph, plumbing), *(s.roots for s in graph.signatures.values()))
     exports = {key: name for key, name in graph.exports.items() if name in kept or key not in module.presumed_fetches}
     return module if exports == graph.exports else module.with_graphs({None: graph.with_same_edges(exports=exports)})
 

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 import attrs
 
 from passman import Context, ModelError, Pass, Reason, option
-from passman.ir import Editor, Function, Module, Node, Tensor, calls, index, step
-from passman.passes import choosing, hazards
-from passman.passes.choosing import Devices, Site
-from passman.passes.implementations import (
+from passman.ir import Editor, Function, Module, Node, Tensor, calls, index, sequencing, step
+from passman.passes.interfaces import choosing
+from passman.passes.interfaces.choosing import Devices, Site
+from passman.passes.interfaces.declarations import (
     DEVICE_ATTRS,
     INTERFACE_ATTRS,
     Role,
@@ -21,7 +21,7 @@ from passman.passes.implementations import (
     interfaces,
     mismatches,
 )
-from passman.passes.retargeting import retarget, retarget_pair
+from passman.passes.interfaces.retargeting import retarget, retarget_pair
 
 SELECTED = Reason("selected", "on {device} it runs {chosen}; passed over: {others}")
 UNDECIDED = Reason("not-selected", "it still runs {current}, and the choice is left to TensorFlow: {why}")
@@ -101,7 +101,7 @@ def _switch(edit: Editor, site: Site, kind: str, devices: Devices) -> str | None
 def _select_branches(edit: Editor, devices: Devices, context: Context) -> None:
     """Give each Case that a DeviceIndex steers the index of its own device."""
     body, graph = edit.body, edit.body.graph
-    for source in map(graph.__getitem__, hazards.names(graph, index.is_op(graph, {"DeviceIndex"}))):
+    for source in map(graph.__getitem__, sequencing.names(graph, index.is_op(graph, {"DeviceIndex"}))):
         readers, names = index.users(graph, source.output()), source.attrs["device_names"]
         cases = [node for node in readers if node.op in calls.CASES and node.inputs[0] == source.output()]
         branches: dict[Node, Tensor] = {}
@@ -195,7 +195,7 @@ def _report_choices(module: Module, selection: _Selection, context: Context) -> 
 
 def _is_needed(module: Module, function: str | None, call: Node) -> bool:
     """TensorFlow places a function only when it first runs, so another signature may well need an absent device."""
-    needed = hazards.names(module.graph, index.ancestors(module.graph, step(module).roots))
+    needed = sequencing.names(module.graph, index.ancestors(module.graph, step(module).roots))
     if function is None:
         return call.name in needed
     return function in calls.reachable(

@@ -7,9 +7,9 @@ import attrs
 from passman import Context, Pass, Reason
 from passman.ir import Body, Module, calls
 from passman.passes.loops import loop
-from passman.passes.loops.functions import nodes_of
 from passman.passes.loops.simplifying import simplify
 from passman.passes.loops.visiting import top_down
+from passman.passes.rewriting.finding import nodes_of
 
 DECLINED = Reason("loop-not-simplified", "the loop stays as it is: {why}")
 

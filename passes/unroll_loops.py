@@ -7,9 +7,9 @@ import attrs
 from passman import Context, Pass, Reason, option
 from passman.ir import Body, Module, calls
 from passman.passes.loops import lists, loop, unrolling
-from passman.passes.loops.functions import nodes_of
 from passman.passes.loops.simplifying import simplify
 from passman.passes.loops.visiting import top_down
+from passman.passes.rewriting.finding import nodes_of
 
 UNROLLED = Reason("unrolled", "{trips} copies of its body took the loop's place")
 DECLINED = Reason("not-unrolled", "the loop stays: {why}")

@@ -10,18 +10,23 @@ import passman
 from passman import ir
 from passman.clusters import Device
 
+TASK = "/job:localhost/replica:0/task:0/device:"
 EXAMPLE = Path(__file__).parents[1] / "examples" / "model.pb"
 # The default pipeline leaves most small models alone. This makes every change that it might have made.
 EAGER = """select-implementation, place{write=unmet}, clean-up, raise-control-flow, simplify-loops, clean-up,
     mark-for-compilation{strict, tensor_lists, min_size=1}, select-by-cost, prune, encapsulate{min_size=1}"""
 
 
+def devices(*names):
+    """Full device names. One that starts with no slash, such as `GPU:1`, is in the local task."""
+    return tuple(ir.DeviceName.parse(name if name.startswith("/") else TASK + name) for name in names)
+
+
 class Counting(passman.Cluster):
     """A cluster with the given devices, on which every node costs a second."""
 
-    def __init__(self, *devices):
-        names = [name if name.startswith("/") else f"/job:localhost/replica:0/task:0/device:{name}" for name in devices]
-        self._devices = [Device(ir.DeviceName.parse(name)) for name in sorted(names)]
+    def __init__(self, *names):
+        self._devices = [Device(name) for name in sorted(devices(*names), key=lambda name: name.spelling)]
         self.priced = []
 
     @property
@@ -33,9 +38,9 @@ class Counting(passman.Cluster):
         return passman.Cost(float(sum(len(body.graph) for body in module.bodies())))
 
 
-def run(passes, module, *devices):
-    """Run a pipeline, verifying but not pricing."""
-    return passman.PassManager(passes, Counting(*devices), price=False).run(module)
+def run(passes, module, *names):
+    """Run a pipeline on the named devices, verifying but not pricing."""
+    return passman.PassManager(passes, Counting(*names), price=False).run(module)
 
 
 def build(make):

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from passman.alternatives import Site, implementation
 from passman.ir import DType, Editor, Function, Module, Node, Value
 
-BOUND = (
-    4096.0  # below it, a multiple of half a turn has few enough bits for each product with a piece of pi to be exact
-)
+# Below this, a multiple of half a turn has few enough bits for each product with a piece of pi to be exact.
+BOUND = 4096.0
 
 
 def _pieces_of_pi() -> list[float]:

@@ -7,13 +7,12 @@ import functools
 import attrs
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Graph, Module, Node, Value, calls, index, steps
+from passman.ir import Body, DType, Editor, Graph, Module, Node, Value, calls, index, sequencing, steps
 from passman.ir.inference import infer
 from passman.ir.module import CALL
-from passman.passes import hazards
 from passman.passes.loops import effects, ordering
-from passman.passes.loops.functions import nodes_of
 from passman.passes.loops.loop import Draft, Loop, loops
+from passman.passes.rewriting.finding import nodes_of
 
 RELEASED = Reason("list-sink-removed", "it was removed: nothing reads this list, and a session cannot return one")
 FORWARDED = Reason("pops-forwarded", "it now takes directly {count} values that were pushed anew in every iteration")
@@ -30,7 +29,7 @@ def release_sinks(body: Body, context: Context) -> Module:
     idle = ~effects.after_writes(body) & index.descendants(graph, (loop.node.name for loop in loops(body)))
     released = {
         name
-        for name in hazards.names(graph, idle & index.is_op(graph, {"Identity", "ZerosLike"}))
+        for name in sequencing.names(graph, idle & index.is_op(graph, {"Identity", "ZerosLike"}))
         if name in module.presumed_fetches and graph.exports.get(name) == name and name not in declared
         if body.dtype(Value(name)) is DType.VARIANT
     }
@@ -54,7 +53,7 @@ def release_waits(body: Body, context: Context) -> Module:
     readers = (user for name in quiet for user in index.users(graph, name) if user.op == "Identity")
     lists = {node.name for node in readers if node.attrs["T"] is DType.VARIANT and not node.controls} - graph.feeds
     for user in {user.name: user for name in lists for user in index.users(graph, name)}.values():
-        if not hazards.conditional(graph)[graph.ids[user.name]]:
+        if not sequencing.conditional(graph)[graph.ids[user.name]]:
             edit.update(user, controls=[name for name in user.controls if name not in lists])
     return ordering.finish(edit)
 

@@ -8,12 +8,11 @@ from collections.abc import Hashable, Iterator
 
 import attrs
 
-from passman.ir import Body, Editor, Node, Value, index
-from passman.passes import hazards
+from passman.ir import Body, Editor, Node, Value, index, sequencing
 from passman.passes.loops import effects, regions
-from passman.passes.loops.functions import nodes_of
 from passman.passes.loops.guards import Side, guards
 from passman.passes.loops.regions import Declined
+from passman.passes.rewriting.finding import nodes_of
 
 
 @attrs.frozen(slots=False)
@@ -26,7 +25,7 @@ class Cond:
 
     def check(self) -> None:
         graph, members = self.body.graph, self._members
-        if inner := [node for node in members.values() if node.op in hazards.CONTROL_FLOW]:
+        if inner := [node for node in members.values() if node.op in sequencing.CONTROL_FLOW]:
             raise Declined(f"it holds {inner[0].name}, which is not raised")
         switches = self._switches
         regions.check_movable(self.body, [*members.values(), *switches, *self.results])

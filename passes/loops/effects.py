@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from passman.ir import Body, Module, Node, analysis, calls, index
-from passman.passes import hazards
+from passman.ir import Body, Module, Node, analysis, calls, index, sequencing
+from passman.passes.rewriting import hazards
 
 READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"})
 _REPORTS = frozenset({"Assert", "CheckNumerics", "Print", "PrintV2"})
@@ -19,7 +19,7 @@ def writes(body: Body) -> index.Mask:
     """The nodes with an effect other than reading a resource variable. Any use of a reference variable counts."""
     graph, kinds, edges = body.graph, index.kinds(body.graph), index.edges(body.graph)
     reads = kinds.map(lambda node: all(part.op in READS for part in _effects_within(body.module, node)))
-    found: index.Mask = hazards.effects(body) & ~reads
+    found: index.Mask = sequencing.effects(body) & ~reads
     is_reference = kinds.map(lambda node: hazards.may_be_reference(body, node))
     found[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = True
     return found & ~index.is_op(graph, {"_Arg"})
@@ -27,7 +27,7 @@ def writes(body: Body) -> index.Mask:
 
 @analysis
 def after_writes(body: Body) -> index.Mask:
-    return hazards.downstream(body.graph, writes(body))
+    return sequencing.downstream(body.graph, writes(body))
 
 
 def writes_around_calls(body: Body) -> bool:
@@ -44,7 +44,7 @@ def after_loose_writes(body: Body) -> index.Mask:
         inner = map(module.body, calls.reachable(module, calls.callees(module, node)))
         return node.op not in calls.WHILES and any(map(_has_loose_write, inner))
 
-    return hazards.downstream(body.graph, index.kinds(body.graph).map(is_loose))
+    return sequencing.downstream(body.graph, index.kinds(body.graph).map(is_loose))
 
 
 def _has_loose_write(body: Body) -> bool:

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import attrs
 
-from passman.ir import Body, Editor, Node, index
-from passman.passes import hazards
+from passman.ir import Body, Editor, Node, index, sequencing
 from passman.passes.loops import effects, regions
-from passman.passes.loops.functions import nodes_of
 from passman.passes.loops.guards import Side, guards
 from passman.passes.loops.regions import Declined
+from passman.passes.rewriting.finding import nodes_of, predecessors
 
 _EXITS = frozenset({"Exit", "RefExit"})
 _ENTERS = frozenset({"Enter", "RefEnter"})
@@ -63,7 +62,7 @@ class Frame:
             if is_written and (name not in self._needed or running not in known.of_node(name)):
                 raise Declined(f"the effect of {name} is not part of an iteration")
         in_both = self._computing([self._test]).keys() & self._computing([v.back_edge for v in self._variables]).keys()
-        if reads := sorted(name for name in in_both if hazards.effects(self.body)[graph.ids[name]]):
+        if reads := sorted(name for name in in_both if sequencing.effects(self.body)[graph.ids[name]]):
             raise Declined(f"its condition and its body share {reads[0]}, which would come to run twice")
         regions.check_fusable(self.body, [node.name for node in self.results])
 
@@ -137,7 +136,7 @@ class Frame:
         parts = [self._test, *self._switches, *self.results, *constants, *(n for each in variables for n in each)]
         skeleton = {node.name for node in parts}
         for node in self._needed.values():
-            if node.op in hazards.CONTROL_FLOW and node.name not in skeleton:
+            if node.op in sequencing.CONTROL_FLOW and node.name not in skeleton:
                 raise Declined(f"it holds {node.name}, which is not raised")
         merged, ended = {v.merge.output() for v in variables}, {switch.output(0) for switch in self._switches}
         alive = known.of_node(self._test.name)
@@ -153,14 +152,14 @@ class Frame:
             all(known.of_node(enter.name) <= alive for enter in self.enters),
             all(known.of_node(v.back_edge.name) == alive | {Side(self._test.output(), 1)} for v in variables),
             Side(self._test.output(), 1) not in alive,
-            all(n in self.members for node in self._needed.values() if node.op != "Enter" for n in _sources(node)),
+            all(n in self.members for node in self._needed.values() if node.op != "Enter" for n in predecessors(node)),
         )
         if not all(rules):
             raise Declined("its control-flow nodes are not wired in the usual way")
 
     def _computing(self, ends: list[Node]) -> dict[str, Node]:
-        graph, roots = self.body.graph, (name for node in ends for name in _sources(node))
-        return regions.upstream(graph, roots, lambda name: graph[name].op not in hazards.CONTROL_FLOW)
+        graph, roots = self.body.graph, (name for node in ends for name in predecessors(node))
+        return regions.upstream(graph, roots, lambda name: graph[name].op not in sequencing.CONTROL_FLOW)
 
 
 def frames(body: Body) -> Iterator[Frame]:
@@ -168,7 +167,3 @@ def frames(body: Body) -> Iterator[Frame]:
     for node in nodes_of(body.graph, _ENTERS):
         enters[node.attrs["frame_name"]].append(node)
     return (Frame(body, nodes) for nodes in enters.values())
-
-
-def _sources(node: Node) -> list[str]:
-    return [*(value.node for value in node.inputs), *node.controls]

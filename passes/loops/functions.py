@@ -1,20 +1,19 @@
-"""Make functions, and move nodes from one graph to another."""
+"""Make and tidy the functions of loops and branches, and drop those that fall out of use."""
 
 from __future__ import annotations
 
 import itertools
 import re
 import zlib
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 
 import attrs
 
-from passman.ir import Attrs, Body, DType, Editor, Function, Graph, Module, Node, Shape, analysis, calls, index
-from passman.ir.graph import COLOCATION_PREFIX
+from passman.ir import Body, DType, Editor, Function, Module, Node, Shape, analysis, calls, index
 from passman.ir.module import CALL
-from passman.passes import hazards
-from passman.passes.implementations import with_alternatives
+from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.loops import ordering
+from passman.passes.rewriting import hazards
 
 
 def define(edit: Editor, function: Function) -> Function:
@@ -35,12 +34,6 @@ def unused_names(stem: str, *taken: Container[str]) -> Iterator[str]:
 def parameter(name: str, dtype: DType, position: int, shape: Shape) -> Node:
     node = Function.parameter(name, dtype, position)
     return node if dtype is DType.RESOURCE else attrs.evolve(node, attrs=node.attrs | {"_output_shapes": (shape,)})
-
-
-def retied(node: Node, names: dict[str, str]) -> Attrs:
-    """The attributes of a copy, which is colocated only with other copies."""
-    ties = tuple(COLOCATION_PREFIX + names[name] for name in node.colocated_with if name in names)
-    return node.attrs | {"_class": ties} if ties else node.attrs.without("_class")
 
 
 @analysis
@@ -70,8 +63,3 @@ def without_orphans(before: Module, after: Module) -> Module:
     spare = before.functions.keys() - with_alternatives(before, calls.live_functions(before))
     kept = calls.reachable(after, spare) | with_alternatives(after, calls.live_functions(after))
     return after.without_functions(after.functions.keys() - kept)
-
-
-def nodes_of(graph: Graph, ops: Iterable[str]) -> list[Node]:
-    """The nodes with one of these ops, each after its inputs."""
-    return hazards.in_order(graph, index.is_op(graph, set(ops)))

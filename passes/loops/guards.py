@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
-from passman.ir import Body, Node, Value, analysis, index
-from passman.passes import hazards
+from passman.ir import Body, Node, Value, analysis, index, sequencing
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order
 
 _SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 
@@ -25,7 +26,7 @@ class Guards:
         self.body, self.graph = body, body.graph
         self._nodes: dict[str, Guard] = {}
         self.joins: dict[str, Value] = {}  # the predicate of each Merge that joins the two sides of one
-        for node in hazards.in_order(self.graph, hazards.conditional(self.graph)):
+        for node in in_order(self.graph, sequencing.conditional(self.graph)):
             is_merge = node.op in ("Merge", "RefMerge")
             self._nodes[node.name] = self._merged(node) if is_merge else self._joint(node)
 

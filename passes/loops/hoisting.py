@@ -5,10 +5,11 @@ from __future__ import annotations
 from passman import Context, Reason
 from passman.ir import Body, DType, Editor, Module, Node, Value, calls, index
 from passman.ir.inference import infer
-from passman.passes import hazards
 from passman.passes.loops import effects
-from passman.passes.loops.functions import retied
 from passman.passes.loops.loop import Draft, Loop, loops
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order, predecessors
+from passman.passes.rewriting.splicing import retied
 
 HOISTED = Reason("hoisted", "{count} values that are the same in every iteration are now computed before it")
 
@@ -29,7 +30,7 @@ def _hoist(edit: Editor, loop: Loop) -> int:
     if not values:
         return 0
     needed = index.ancestors(graph, (value.node for value in values)) & ~index.is_op(graph, {"_Arg"})
-    names = _copy_out(edit, loop, hazards.in_order(graph, needed))
+    names = _copy_out(edit, loop, in_order(graph, needed))
     draft, known = Draft(edit, loop), infer(loop.outer).callee(loop.node, loop.body.name or "")
     for value in values:
         dtype = loop.body.dtype(value)
@@ -63,7 +64,7 @@ def _may_move(loop: Loop, node: Node) -> bool:
 
 def _copy_out(edit: Editor, loop: Loop, nodes: list[Node]) -> dict[str, str]:
     outer, names = loop.outer.graph, dict[str, str]()
-    before = dict.fromkeys([*(value.node for value in loop.node.inputs), *loop.node.controls])
+    before = dict.fromkeys(predecessors(loop.node))
     written = tuple(name for name in before if effects.after_writes(loop.outer)[outer.ids[name]])
     for node in nodes:
         inputs = tuple(loop.invariants.get(value) or Value(names[value.node], value.port) for value in node.inputs)

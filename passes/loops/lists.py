@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from passman.ir import Body, DType, Module, Node, Shape, Value, index
+from passman.ir import Body, DType, Module, Node, Shape, Value, index, sequencing
 from passman.ir.inference import Fact, infer
-from passman.passes import hazards
 from passman.passes.loops import effects, ordering
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order
 
 MAX_ITEMS = 2048  # every version of a list is kept, so the work is quadratic in its length
 
@@ -68,8 +69,8 @@ class _Follower:
         }
 
     def run(self) -> Module:
-        chosen = index.is_op(self.graph, {*self.makers, *self.users}) & ~hazards.conditional(self.graph)
-        for node in hazards.in_order(self.graph, chosen & ~effects.after_loose_writes(self.body)):
+        chosen = index.is_op(self.graph, {*self.makers, *self.users}) & ~sequencing.conditional(self.graph)
+        for node in in_order(self.graph, chosen & ~effects.after_loose_writes(self.body)):
             if node.name in self.graph.feeds or any(self.is_reference(value) for value in node.inputs):
                 continue
             if node.op in self.makers:

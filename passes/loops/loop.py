@@ -23,12 +23,15 @@ from passman.ir import (
     analysis,
     calls,
     index,
+    sequencing,
 )
 from passman.ir.inference import infer
 from passman.ir.module import CALL
-from passman.passes import hazards
 from passman.passes.loops import effects, functions, ordering
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import nodes_of
 
+_NEVER_INSIDE = sequencing.CONTROL_FLOW | hazards.IN_PLACE_OPS
 _UNDERSTOOD = ("_lower_using_switch_merge", "_num_original_outputs", "_stateful_parallelism", "_class")
 
 
@@ -71,7 +74,7 @@ class Loop:
 @analysis
 def loops(body: Body) -> list[Loop]:
     """The loops that may be rewritten, each after those that it reads."""
-    found = (node for node in functions.nodes_of(body.graph, calls.WHILES) if not obstacle(body, node))
+    found = (node for node in nodes_of(body.graph, calls.WHILES) if not obstacle(body, node))
     return [Loop(body, node, *map(functions.tidied, _functions(body, node))) for node in found]
 
 
@@ -82,7 +85,7 @@ def obstacle(body: Body, node: Node) -> str | None:
         return f"it carries {found[0]}"
     if node.name in graph.feeds or any(effects.after_writes(body)[graph.ids[name]] for name in graph.feeds):
         return "a feed may cut off the loop, or an effect"
-    if hazards.conditional(graph)[graph.ids[node.name]]:
+    if sequencing.conditional(graph)[graph.ids[node.name]]:
         return "it follows Switch/Merge control flow"
     if effects.after_loose_writes(body)[graph.ids[node.name]]:
         return "it follows a call or a branch whose effects only its results wait for"
@@ -96,9 +99,7 @@ def obstacle(body: Body, node: Node) -> str | None:
             return f"{inner.name} is generic, or takes part in a custom gradient"
         if effects.writes_around_calls(inner):
             return f"{inner.name} has both effects and calls"
-        if odd := sorted(
-            op for op in ops if op in hazards.CONTROL_FLOW | hazards.IN_PLACE_OPS or module.op(op) is None
-        ):
+        if odd := sorted(op for op in ops if op in _NEVER_INSIDE or module.op(op) is None):
             return f"{inner.name} holds {odd[0]}"
     return None
 

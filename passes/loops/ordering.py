@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from passman.ir import Body, Editor, Graph, Module, Node, index
+from passman.ir import Body, Editor, Graph, Module, Node, index, sequencing
 from passman.ir.module import CALL
-from passman.passes import hazards
 from passman.passes.loops.effects import writes
+from passman.passes.rewriting import hazards
 
 
 def finish(edit: Editor) -> Module:
@@ -30,9 +30,9 @@ def reconcile(before: Body, module: Module) -> Module:
 def sweep(body: Body) -> Module:
     """Remove the nodes that write nothing and that nothing needs."""
     graph, edit = body.graph, body.edit()
-    placed = (name for name in hazards.anchors(graph) if name in graph and graph[name].device)
-    kept = hazards.names(graph, writes(body) | index.is_op(graph, {"_Arg"}))
-    for name in hazards.names(graph, ~index.ancestors(graph, [*graph.roots, *graph.feeds, *kept, *placed])):
+    placed = hazards.pinned_anchors(graph)
+    kept = sequencing.names(graph, writes(body) | index.is_op(graph, {"_Arg"}))
+    for name in sequencing.names(graph, ~index.ancestors(graph, [*graph.roots, *graph.feeds, *kept, *placed])):
         edit.remove(name)
     return edit.finish()
 
@@ -43,7 +43,7 @@ class _Order:
     def __init__(self, before: Graph, after: Body) -> None:
         self.before, self.after = before, after
         graph, written = after.graph, writes(after)
-        surviving = set(hazards.names(graph, hazards.effects(after) | written))
+        surviving = set(sequencing.names(graph, sequencing.effects(after) | written))
         self.effects = [node.name for node in index.in_order(before) if node.name in surviving]
         self.bit = {name: 1 << position for position, name in enumerate(self.effects)}
         self.writes = sum(bit for name, bit in self.bit.items() if written[graph.ids[name]])

@@ -5,11 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from passman.ir import Body, DType, Editor, Function, Graph, ModelError, Node, Shape, Value, analysis, calls, index
-from passman.passes import hazards
+from passman.ir import (
+    Body,
+    DType,
+    Editor,
+    Function,
+    Graph,
+    ModelError,
+    Node,
+    Shape,
+    Value,
+    analysis,
+    calls,
+    index,
+    sequencing,
+)
 from passman.passes.loops import effects, functions
-
-_SUPPLIED = frozenset({"Placeholder", "PlaceholderV2"})
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import predecessors
+from passman.passes.rewriting.splicing import retied
 
 
 class Declined(Exception):
@@ -23,7 +37,7 @@ def upstream(graph: Graph, roots: Iterable[str], is_inside: Callable[[str], bool
         name = stack.pop()
         if name not in found and is_inside(name):
             node = found[name] = graph[name]
-            stack += (*(value.node for value in node.inputs), *node.controls)
+            stack += predecessors(node)
     return found
 
 
@@ -33,7 +47,7 @@ def check_movable(body: Body, nodes: Iterable[Node]) -> None:
             raise Declined(f"{node.name} is fed")
         if any(hazards.may_be_reference(body, each) for each in (node, *map(body.graph.__getitem__, node.inputs))):
             raise Declined(f"{node.name} may use a reference variable")
-        if op := effects.immovable(body.module, node) or (node.op if node.op in _SUPPLIED else None):
+        if op := effects.immovable(body.module, node) or (node.op if node.op in hazards.PLACEHOLDERS else None):
             raise Declined(f"it holds {op}, which may act otherwise in a function")
 
 
@@ -44,7 +58,7 @@ def check_fusable(body: Body, results: Sequence[str]) -> None:
         return
     affected = index.descendants(graph, results)
     for name in _demands(body, results):
-        if others := hazards.names(graph, affected & _independent_of(body, name)):
+        if others := sequencing.names(graph, affected & _independent_of(body, name)):
             raise Declined(f"{others[0]} would come to need {name}")
 
 
@@ -61,7 +75,7 @@ def are_fusable_together(before: Body, after: Body, results: Sequence[Sequence[N
         led_to = index.descendants(old, [name])  # it may have moved into a function, so follow the results too
         tied = (node.name for nodes in results if any(led_to[old.ids[n.name]] for n in nodes) for node in nodes)
         needs = index.descendants(new, filter(new.__contains__, (name, *tied)))
-        if any(needs[new.ids[root]] for root in hazards.names(old, _independent_of(before, name)) if root in new):
+        if any(needs[new.ids[root]] for root in sequencing.names(old, _independent_of(before, name)) if root in new):
             return False
     return True
 
@@ -70,7 +84,8 @@ def _demands(body: Body, results: Iterable[str]) -> list[str]:
     """The placeholders and the effects that these results need."""
     graph = body.graph
     written = effects.writes(body) & ~index.is_op(graph, {"VariableV2", "Identity"})
-    return hazards.names(graph, (written | index.is_op(graph, _SUPPLIED)) & index.ancestors(graph, results))
+    demands = written | index.is_op(graph, hazards.PLACEHOLDERS)
+    return sequencing.names(graph, demands & index.ancestors(graph, results))
 
 
 @analysis
@@ -78,7 +93,7 @@ def _independent_of(body: Body, demand: str) -> index.Mask:
     """The fetches that must go on doing without a placeholder or an effect."""
     graph = body.graph
     roots = index.mask(graph, graph.roots) & ~index.descendants(graph, [demand])
-    if graph[demand].op in _SUPPLIED:
+    if graph[demand].op in hazards.PLACEHOLDERS:
         # A loop has an Exit for each variable, wanted or not. An unused one may come to need the loop's feeds.
         roots &= ~(index.is_op(graph, {"Exit"}) & index.mask(graph, presumed(body)))
     return roots
@@ -111,9 +126,7 @@ def outline(
 
     def copy(node: Node) -> Node:
         controls = tuple(name for name in node.controls if name in nodes)
-        return Node(
-            node.name, node.op, tuple(map(moved, node.inputs)), controls, functions.retied(node, inside), node.device
-        )
+        return Node(node.name, node.op, tuple(map(moved, node.inputs)), controls, retied(node, inside), node.device)
 
     ordered = sorted(nodes.values(), key=lambda node: body.graph.ids[node.name])
     targets = [node.name for node in ordered if calls.has_effects(body.module, node)]

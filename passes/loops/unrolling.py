@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from passman.ir import Body, Editor, Module, Node, Value, index
-from passman.passes import hazards
+from passman.ir import Body, Editor, Module, Node, Value, index, sequencing
 from passman.passes.loops import effects, ordering
-from passman.passes.loops.functions import retied
 from passman.passes.loops.loop import Loop
+from passman.passes.rewriting.finding import predecessors
+from passman.passes.rewriting.splicing import retied
 
 
 def obstacle(loop: Loop) -> str | None:
@@ -29,7 +29,7 @@ def size(loop: Loop) -> int:
 
 def may_join(loop: Loop, chosen: list[Loop]) -> bool:
     """A loop without effects is bypassed, and `ordering` restores a wait through it only for effects that stay."""
-    return not chosen or bool(hazards.effects(loop.body).any() == hazards.effects(chosen[0].body).any())
+    return not chosen or bool(sequencing.effects(loop.body).any() == sequencing.effects(chosen[0].body).any())
 
 
 def unroll(body: Body, loops: list[Loop]) -> Module:
@@ -41,7 +41,7 @@ def unroll(body: Body, loops: list[Loop]) -> Module:
 
 def _unroll(edit: Editor, loop: Loop) -> None:
     node = loop.node
-    ordered = set(hazards.names(loop.body.graph, hazards.effects(loop.body)))
+    ordered = set(sequencing.names(loop.body.graph, sequencing.effects(loop.body)))
     # Without effects nothing needs to wait, so that the iterations of one loop can overlap those of the next.
     last = (_start(edit, node),) if ordered else ()
     nodes = [part for part in index.in_order(loop.body.graph) if part.op != "_Arg"]
@@ -63,8 +63,8 @@ def _unroll(edit: Editor, loop: Loop) -> None:
 
 
 def _start(edit: Editor, node: Node) -> str:
-    graph, sequenced = edit.body.graph, hazards.sequenced(edit.body)
-    before = dict.fromkeys([*(value.node for value in node.inputs), *node.controls])
+    graph, sequenced = edit.body.graph, sequencing.sequenced(edit.body)
+    before = dict.fromkeys(predecessors(node))
     awaited = (name for name in before if sequenced[graph.ids[name]])
     return edit.add("NoOp", name=f"{node.name}/start", controls=awaited, device=node.device).name
 

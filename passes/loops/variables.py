@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import attrs
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Graph, Module, Value, analysis, index
+from passman.ir import Body, DType, Editor, Graph, Module, Value, analysis, index, sequencing
 from passman.ir.inference import Inference, infer
 from passman.ir.inference.fact import is_small
 from passman.ir.module import CALL
-from passman.passes import hazards
 from passman.passes.loops import effects, ordering
 from passman.passes.loops.loop import Draft, Loop, loops
+from passman.passes.rewriting import hazards
 
 DROPPED = Reason("loop-variables-dropped", "nothing needs {count} of its variables")
 SPECIALISED = Reason("loop-specialised", "what is known of its constants and shapes was written into its functions")
@@ -101,8 +101,8 @@ def _live(loop: Loop) -> list[int]:
 
 def _effects(body: Body) -> list[str]:
     graph = body.graph
-    placed = (name for name in hazards.anchors(graph) if name in graph and graph[name].device)
-    return [*graph.signatures[CALL].targets, *hazards.names(graph, effects.writes(body)), *placed]
+    placed = hazards.pinned_anchors(graph)
+    return [*graph.signatures[CALL].targets, *sequencing.names(graph, effects.writes(body)), *placed]
 
 
 @analysis

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from passman import Context
 from passman.ir import Body, Module, calls
-from passman.passes import hazards
-from passman.passes.implementations import with_alternatives
+from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.loops.functions import without_orphans
+from passman.passes.rewriting import hazards
 
 
 def top_down(module: Module, context: Context, rewrite: Callable[[Body, Context], Module]) -> Module:

@@ -1,4 +1,20 @@
-"""XLA clustering. This module offers the marks; the analyses, which need Numba, are in its submodules."""
+"""XLA clustering. This module offers the marks, and imports none of the analyses, which need Numba.
+
+The work:
+    marking         `mark-for-compilation`: TensorFlow's rules for what may be compiled together
+    strict          the stricter rules, which keep answers as they were
+    encapsulation   `encapsulate`: a compiled call for each piece of an XLA cluster
+    devices         `pick-device-for-xla`: the one device of an XLA cluster
+What they share:
+    marks           the attributes, and small questions about one node
+    ops, masks      sets of ops, and sets of nodes
+    callers         the call graph from the top down
+    constants       the values that XLA must know when it compiles
+    lists           the nodes that a tensor list ties together
+    cycle_graph     the frames of Switch/Merge loops
+    deadness        when each node is live, as `predicates`
+    partitions      kernels that divide nodes into classes
+"""
 
 from passman.passes.xla.marks import (
     has_forwarded_ref_input,

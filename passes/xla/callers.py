@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from passman.ir import Body, Module, Node, analysis, calls, index
+from passman.ir import Body, Module, analysis, calls
 
 
 def callers_first(module: Module) -> list[Body]:
@@ -17,9 +15,3 @@ def callers_first(module: Module) -> list[Body]:
 def called(module: Module) -> frozenset[str]:
     """The functions that some node refers to."""
     return frozenset(name for names in calls.call_graph(module).values() for name in names)
-
-
-def call_sites(body: Body) -> list[Node]:
-    """The nodes that refer to a function."""
-    is_site = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
-    return [body.graph.nodes[n] for n in np.flatnonzero(is_site).tolist()]

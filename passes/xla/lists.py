@@ -4,36 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from passman.ir import Body, DType, Graph, Module, Node, Tensor, analysis, calls, index
-from passman.ir.index import Ids, Mask
-from passman.passes.xla import masks, ops, reasons
-from passman.passes.xla.candidates import Exclusions
+from passman.ir import Body, DType, Node, analysis, index
+from passman.ir.index import Ids
 from passman.passes.xla.partitions import Arcs, runs, strong_components
-
-
-def exclude_unsized_lists(body: Body, out: Exclusions) -> None:
-    """Leave out all the users of a list whose size depends on data, or that has none."""
-    graph = body.graph
-    unsized = _unsized(body, _with_unsized_lists(body.module))
-    for users in families(body):
-        if (culprits := users[unsized[users]]).size:
-            out.add(users, reasons.LIST_SIZE, node=graph.nodes[int(culprits[0])].name)
-    for n in np.flatnonzero(unsized & out.remaining).tolist():  # these keep their lists to themselves
-        out.add(n, reasons.LIST_SIZE, node=graph.nodes[n].name)
-    exclude_split_lists(body, np.zeros(len(graph), np.int32), out)
-
-
-def exclude_split_lists(body: Body, group: Ids, out: Exclusions) -> bool:
-    """Leave out all the users of a list unless they share a group. True if that changed anything."""
-    graph, remaining, changed = body.graph, out.remaining, False
-    escapes = index.mask(graph, given_to_caller(body))
-    for users in families(body):
-        if (inside := users[remaining[users]]).size:
-            apart = users[~remaining[users] | (group[users] != group[inside[0]]) | escapes[users]]
-            if apart.size:
-                out.add(users, reasons.LIST_ESCAPES, node=graph.nodes[int(apart[0])].name)
-                changed = True
-    return changed
 
 
 @analysis
@@ -63,41 +36,3 @@ def families(body: Body) -> list[Ids]:
 def given_to_caller(body: Body) -> list[str]:
     outputs = (value for signature in body.graph.signatures.values() for value in signature.outputs.values())
     return [value.node for value in outputs if body.dtype(value) is DType.VARIANT]
-
-
-@analysis
-def _with_unsized_lists(module: Module) -> set[str]:
-    found: set[str] = set()
-    for name in calls.bottom_up(module):
-        if _unsized(module.body(name), found).any():
-            found.add(name)
-    return found
-
-
-def _unsized(body: Body, functions: set[str]) -> Mask:
-    """The nodes that make a list of no fixed size, let one grow (XLA would drop the item), or run such `functions`."""
-    graph = body.graph
-    makers = index.is_op(graph, set(ops.LIST_MAKERS))
-    for n in np.flatnonzero(makers).tolist():
-        makers[n] = not _has_size(graph, graph.nodes[n])
-    growers: Mask = index.kinds(graph).map(lambda node: bool(node.attrs.get("resize_if_index_out_of_bounds")))
-    return makers | growers | masks.runs_any(body, functions)
-
-
-def _has_size(graph: Graph, maker: Node) -> bool:
-    """Whether the list is bounded, and described by constants and shapes alone."""
-    if maker.op != "TensorListFromTensor":
-        size = graph[maker.inputs[1]].attrs.get("value")
-        if isinstance(size, Tensor) and size.dtype is DType.INT32 and (size.numpy() < 0).any():
-            return False
-    stack = [maker.inputs[slot].node for slot in ops.LIST_MAKERS[maker.op]]
-    seen = set(stack)
-    while stack:
-        node = graph[stack.pop()]
-        if node.name in graph.feeds or (not node.inputs and node.op != "Const") or node.attrs.callees:
-            return False
-        if node.op not in ops.SHAPE_READERS:
-            fresh = {value.node for value in node.inputs} - seen
-            seen |= fresh
-            stack += fresh
-    return True

@@ -1,4 +1,4 @@
-"""Sets of nodes that both marking and encapsulation ask about."""
+"""Sets of nodes that several of the XLA analyses ask about."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ from collections.abc import Set
 
 import numpy as np
 
-from passman.ir import Body, DType, Graph, Node, calls, index
+from passman.ir import Body, DType, Graph, Node, analysis, calls, index
 from passman.ir.index import Mask
 from passman.passes.xla import marks
+
+_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 
 
 def readers(graph: Graph, chosen_edges: Mask) -> Mask:
@@ -40,3 +42,9 @@ def forwards_reference(body: Body) -> Mask:
     for n in np.flatnonzero(suspects).tolist():
         suspects[n] = marks.has_forwarded_ref_input(body, graph.nodes[n])
     return suspects
+
+
+@analysis
+def feeds(graph: Graph) -> Mask:
+    """The nodes whose outputs a caller may supply."""
+    return index.mask(graph, graph.feeds) | index.is_op(graph, _PLACEHOLDERS)

@@ -2,17 +2,13 @@
 
 import attrs
 from hypothesis import strategies as st
+from support import TASK, devices
 
 from passman import ir
 from passman.ir import DType
 
-TASK = "/job:localhost/replica:0/task:0/device:"
 F, S, R, V = DType.FLOAT32, DType.STRING, DType.RESOURCE, DType.VARIANT
 REF = "ref"
-
-
-def devices(*names):
-    return tuple(ir.DeviceName.parse(name if name.startswith("/") else TASK + name) for name in names)
 
 
 def tied(*names):

@@ -4,9 +4,9 @@ import pickle
 
 import pytest
 from hypothesis import given
-from placement.cases import GPU_ONLY, R, cases, devices, sparse_update, tied, variable
+from placement.cases import GPU_ONLY, R, cases, sparse_update, tied, variable
 from sketches import F32, call, function, placeholder
-from support import build
+from support import build, devices
 
 from passman.placement import PlacementError, place
 

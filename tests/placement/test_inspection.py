@@ -1,9 +1,9 @@
 """The inspecting placer."""
 
 import pytest
-from placement.cases import R, devices, variable
+from placement.cases import R, variable
 from sketches import F32, call, function, placeholder
-from support import build
+from support import build, devices
 
 from passman import ir
 from passman.placement import PlacementError, inspect_call, inspection, place

@@ -4,9 +4,9 @@ import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from placement.cases import GPU_ONLY, TASK, R, cases, sparse_update, tied, variable
+from placement.cases import GPU_ONLY, R, cases, sparse_update, tied, variable
 from sketches import call, function, messages, placeholder
-from support import build, run
+from support import TASK, build, run
 
 import passman
 from passman import ir

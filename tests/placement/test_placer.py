@@ -3,9 +3,9 @@
 import attrs
 import pytest
 from hypothesis import given
-from placement.cases import TASK, R, S, cases, devices, sparse_update, tied, variable
+from placement.cases import R, S, cases, sparse_update, tied, variable
 from sketches import F32, call, function, placeholder
-from support import build
+from support import TASK, build, devices
 
 from passman import ir
 from passman.ir import facts

@@ -6,9 +6,9 @@ import attrs
 import numpy as np
 import pytest
 from hypothesis import event, given
-from placement.cases import cases, devices, variable
+from placement.cases import cases, variable
 from sketches import F32, call, function
-from support import Counting, build, run
+from support import Counting, build, devices, run
 
 import passman
 from passman import ir

@@ -4,13 +4,13 @@ import attrs
 import numpy as np
 import sketches
 from sketches import F32, placeholder
-from support import build
+from support import TASK, build
 
 import passman
 from passman import ir
 from passman.clusters.virtual import VirtualCluster
 
-CPU, GPU = (f"/job:localhost/replica:0/task:0/device:{kind}:0" for kind in ("CPU", "GPU"))
+CPU, GPU = f"{TASK}CPU:0", f"{TASK}GPU:0"
 MARKUP = '</script><img src=x onerror="document.title=1">[bold]&lt;$a$\\N\'{op}'
 ESCAPES = "\x1b[31m\x9b2J\u202e\nforged"
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
+from loop_programs import style
 
 tf = pytest.importorskip("tensorflow")
 v1, raw = tf.compat.v1, tf.raw_ops
@@ -55,13 +56,8 @@ def blocks(depth, kinds=KINDS, nested=NESTED, devices=("",)):
 @contextlib.contextmanager
 def new_graph(functional=True):
     """A graph whose branches and loops are If and While, or else Switch and Merge."""
-    was_functional = v1.control_flow_v2_enabled()
-    (v1.enable_control_flow_v2 if functional else v1.disable_control_flow_v2)()
-    try:
-        with tf.Graph().as_default() as graph:
-            yield graph
-    finally:
-        (v1.enable_control_flow_v2 if was_functional else v1.disable_control_flow_v2)()
+    with style(switches=not functional), tf.Graph().as_default() as graph:
+        yield graph
 
 
 def build(block, functional):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from passman import ir
-from passman.passes.xla import tested
+from passman.passes.xla.strict import tested
 
 tf = pytest.importorskip("tensorflow")
 raw = tf.raw_ops

@@ -6,14 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, analysis, calls, index
-from passman.ir.sequencing import CONTROL_FLOW as CONTROL_FLOW
-from passman.ir.sequencing import conditional as conditional
-from passman.ir.sequencing import downstream as downstream
-from passman.ir.sequencing import effects as effects
-from passman.ir.sequencing import names as names
-from passman.ir.sequencing import sequenced as sequenced
+from passman.ir import Body, Graph, Node, analysis, calls, index, sequencing
 
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})  # these must be fed
+INPUT_OPS = PLACEHOLDERS | {"PlaceholderWithDefault", "_Arg"}  # a caller may supply their values
 CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
 # These overwrite their input, although nothing in their signatures says so.
 IN_PLACE_OPS = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
@@ -28,18 +24,17 @@ NOTES = (
 )
 
 
-def in_order(graph: Graph, chosen: index.Mask) -> list[Node]:
-    """The chosen nodes, each after its inputs."""
-    order = index.order(graph) if chosen.any() else np.empty(0, np.int32)
-    return [graph.nodes[n] for n in order[chosen[order]].tolist()]
-
-
 @analysis
 def anchors(graph: Graph) -> frozenset[str]:
     """The nodes that another node's `_class` names."""
     tied = index.forms(graph).map(lambda node: "_class" in node.attrs)
     nodes = (graph.nodes[n] for n in np.flatnonzero(tied).tolist())
     return frozenset(name for node in nodes for name in node.colocated_with if name != node.name)
+
+
+def pinned_anchors(graph: Graph) -> list[str]:
+    """The anchors that have a device. They decide where others run, even if nothing reads them."""
+    return [name for name in anchors(graph) if name in graph and graph[name].device]
 
 
 @analysis
@@ -50,7 +45,7 @@ def opaque(body: Body) -> frozenset[str]:
     for the node only for its function's targets. So neither kind of edge can stand in for the other.
     """
     is_functional = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
-    return frozenset(names(body.graph, is_functional & effects(body)))
+    return frozenset(sequencing.names(body.graph, is_functional & sequencing.effects(body)))
 
 
 def directives(node: Node, besides: Iterable[str] = ()) -> list[str]:

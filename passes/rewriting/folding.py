@@ -9,8 +9,9 @@ import numpy as np
 
 from passman import BodyPass, Context
 from passman.evaluation import Array
-from passman.ir import Body, Editor, Graph, Module, Node, Tensor, Value, index
-from passman.passes import hazards
+from passman.ir import Body, Editor, Module, Node, Tensor, Value, index
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import nodes_of, sole_reader
 
 _LONGEST_CHAIN = 8  # of Identity nodes to look through
 
@@ -58,19 +59,10 @@ def is_huge_and_compact(tensor: Tensor) -> bool:
     return (tensor.type.nbytes or 0) > max(len(tensor.data), 1 << 20)
 
 
-def sole_reader(graph: Graph, node: Node) -> Node | None:
-    """The one node that can tell this one exists, if it reads the first output, and only once."""
-    edges, n = index.edges(graph), graph.ids[node.name]
-    out = edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]
-    if len(out) != 1 or edges.port[out[0]] != 0 or node.name in graph.roots or node.name in graph.feeds:
-        return None
-    return graph.nodes[int(edges.target[out[0]])]
-
-
 def _remove_unread_constants(edit: Editor) -> None:
     graph = edit.body.graph
     readers = np.diff(index.edges(graph).out_start)
-    for node in reversed(hazards.in_order(graph, index.is_op(graph, {"Const", "Identity"}))):
+    for node in reversed(nodes_of(graph, {"Const", "Identity"})):
         is_known_outside = node.name in graph.roots or node.name in graph.feeds
         decides_a_device = node.name in hazards.anchors(graph) and (node.device or node.op != "Const")
         if not (readers[graph.ids[node.name]] or is_known_outside or decides_a_device):

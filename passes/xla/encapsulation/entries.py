@@ -15,16 +15,9 @@ from passman.ir.index import Ids, Mask
 from passman.passes.xla import masks, ops
 from passman.passes.xla.partitions import Arcs, combined, reached_by
 
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 _VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _VARIABLE_READS = frozenset({"ReadVariableOp", "ResourceGather", "VarIsInitializedOp", "VariableShape"})
-
-
-@analysis
-def feeds(graph: Graph) -> Mask:
-    """The nodes whose outputs a caller may supply."""
-    return index.mask(graph, graph.feeds) | index.is_op(graph, _PLACEHOLDERS)
 
 
 @analysis
@@ -36,7 +29,7 @@ def inner_feeds(graph: Graph) -> Mask:
     """
     edges = index.edges(graph)
     is_plain = index.is_op(graph, {"Const"}) & (np.diff(edges.in_start) == 0)
-    return feeds(graph) & masks.readers(graph, ~is_plain[edges.source])
+    return masks.feeds(graph) & masks.readers(graph, ~is_plain[edges.source])
 
 
 def after_inner_feeds(graph: Graph) -> Ids:
@@ -54,7 +47,7 @@ def exported_accesses(body: Body) -> Mask:
 def needs(body: Body, in_loop: Mask) -> Ids:
     """Numbers that are equal for nodes which may always run together, and 0 for those that nothing runs."""
     graph, edges = body.graph, index.edges(body.graph)
-    fed, order = feeds(graph), index.order(graph)[::-1]
+    fed, order = masks.feeds(graph), index.order(graph)[::-1]
     backwards = Arcs(edges.in_start, edges.source)
     fetchable = (index.mask(graph, graph.roots) | (np.diff(edges.out_start) == 0)) & ~in_loop
 
@@ -81,7 +74,7 @@ def _tap_teams(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> tu
     A tapped value stands for all main nodes that depend on the same feeds and effects as it does. A tapped effect
     stands for itself, in one team with the others that its reader waits for.
     """
-    graph, edges, fed = body.graph, index.edges(body.graph), feeds(body.graph)
+    graph, edges, fed = body.graph, index.edges(body.graph), masks.feeds(body.graph)
     accesses, everyone = exported_accesses(body), np.arange(len(graph), dtype=np.int32)
     effects = index.kinds(graph).map(lambda node: _has_lasting_effects(body, node))
     branches = (is_main & ~accesses)[edges.source] & (is_aside | accesses)[edges.target]
@@ -107,7 +100,7 @@ def _demands(graph: Graph, sources: Mask) -> Ids:
     variables, chance = index.is_op(graph, _VARIABLES), index.is_op(graph, ops.STATEFUL_RANDOM)
     seeds = np.flatnonzero(sources | variables | chance).astype(np.int32)
     teams = np.select([variables[seeds], chance[seeds]], [len(graph), len(graph) + 1], seeds)
-    return reached_by(_forwards(graph), index.order(graph), seeds, teams, feeds(graph))
+    return reached_by(_forwards(graph), index.order(graph), seeds, teams, masks.feeds(graph))
 
 
 def _forwards(graph: Graph) -> Arcs:

@@ -7,9 +7,10 @@ import numpy as np
 
 from passman.ir import Body, DType, Graph, Node, Value, facts, index
 from passman.ir.index import Mask
-from passman.passes.xla import marks, ops, reasons
-from passman.passes.xla.clustering import UNCLUSTERED, Clustering
+from passman.passes.xla import marks, ops
 from passman.passes.xla.constants import constant_nodes
+from passman.passes.xla.marking import reasons
+from passman.passes.xla.marking.clustering import UNCLUSTERED, Clustering
 from passman.remarks import Reason
 
 _ALWAYS_ON_HOST = frozenset({DType.STRING, DType.RESOURCE})

@@ -15,7 +15,7 @@ from passman.ir.cycles import DagState, kernels
 from passman.ir.cycles.state import Records, wide
 from passman.ir.index import Edges, Ids
 from passman.ir.jit import borrowing_kernel, kernel
-from passman.passes.xla.resources import READS, WRITES, Effects, extend_paths, would_reorder
+from passman.passes.xla.marking.resources import READS, WRITES, Effects, extend_paths, would_reorder
 
 HOST, ACCELERATOR, LIVENESS, SCOPE = range(4)  # the traits
 ANY = -1

@@ -9,9 +9,9 @@ import numpy as np
 from passman import Reason
 from passman.ir import AttrRef, Body, DType, Module, Node, analysis, calls, facts, index
 from passman.ir.index import Mask
-from passman.passes.xla import entries, masks, ops
-from passman.passes.xla.handles import handed_on, handles
-from passman.passes.xla.literals import literals
+from passman.passes.xla import masks, ops
+from passman.passes.xla.encapsulation import entries
+from passman.passes.xla.encapsulation.handles import handed_on, handles
 
 FED = Reason("fed", "stays outside {cluster}: a caller may feed it, and a compiled call would ignore that")
 UNCOMPILABLE = Reason("uncompilable", "stays outside {cluster}: XLA cannot compile this {op}, or would drop its effect")
@@ -24,16 +24,12 @@ _NEVER = ops.CHECKS | ops.STACKS_AND_ARRAYS | ops.NEVER_CLUSTERED | {"_Arg", "_R
 
 def refusals(body: Body, marked: Mask) -> Iterator[tuple[Reason, Mask]]:
     graph, module = body.graph, body.module
-    yield FED, entries.feeds(graph)
+    yield FED, masks.feeds(graph)
     yield UNCOMPILABLE, _uncompilable(body, _compilable_functions(module))
     yield ACCESS, entries.exported_accesses(body) if body.name is None else np.zeros(len(graph), np.bool_)
     yield REFERENCE, masks.forwards_reference(body)
     holders = np.flatnonzero(marked & masks.touches(body, DType.RESOURCE)).tolist()
     yield ALIAS, index.mask(graph, (graph.nodes[n].name for n in holders if _hides_a_variable(body, graph.nodes[n])))
-
-
-def large_literals(body: Body) -> Mask:
-    return index.mask(body.graph, (name for name, literal in literals(body.graph).items() if literal.is_large))
 
 
 def _hides_a_variable(body: Body, node: Node) -> bool:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 
-from passman.ir import Attrs, DeviceName, Editor, Graph, Node, Value, calls, facts
+from passman.ir import Attrs, DeviceName, Editor, Graph, Node, Value, calls, facts, sequencing
 from passman.ir.graph import COLOCATION_PREFIX
 from passman.ir.module import CALL
-from passman.passes import hazards
 
 
 def splice(edit: Editor, call: Node, graph: Graph) -> None:
@@ -21,7 +20,7 @@ def splice(edit: Editor, call: Node, graph: Graph) -> None:
     nodes = [node for node in graph if node.output() not in values]
     names = _fresh_names(edit, call, nodes)
     effects = dict.fromkeys(node.name for node in nodes if calls.has_effects(body.module, node))
-    is_conditional = hazards.conditional(body.graph)[body.graph.ids[call.name]]
+    is_conditional = sequencing.conditional(body.graph)[body.graph.ids[call.name]]
 
     def copied(value: Value) -> Value:
         return values.get(value) or Value(names[value.node], value.port)
@@ -31,7 +30,7 @@ def splice(edit: Editor, call: Node, graph: Graph) -> None:
         is_first = not controls and all(value in values for value in node.inputs)
         if (is_first and is_conditional) or node.name in effects:
             controls += start
-        inputs, attrs = tuple(map(copied, node.inputs)), _retied(node, names)
+        inputs, attrs = tuple(map(copied, node.inputs)), retied(node, names)
         edit.insert(Node(names[node.name], node.op, inputs, controls, attrs, _device(call, node), node.origin))
 
     last = (*(names[name] for name in dict.fromkeys([*signature.targets, *effects]) if name in names), *start)
@@ -41,7 +40,7 @@ def splice(edit: Editor, call: Node, graph: Graph) -> None:
 
 def _enter(edit: Editor, call: Node, params: list[Value]) -> tuple[dict[Value, Value], tuple[str, ...]]:
     """What stands for each parameter, and the `start` node if one is needed."""
-    graph, sequenced = edit.body.graph, hazards.sequenced(edit.body)
+    graph, sequenced = edit.body.graph, sequencing.sequenced(edit.body)
     values, awaited = dict(zip(params, call.inputs, strict=True)), list(call.controls)
     ports = edit.body.ports(call)
     assert ports
@@ -64,9 +63,8 @@ def _fresh_names(edit: Editor, call: Node, nodes: list[Node]) -> dict[str, str]:
     return next(names for names in choices if all(edit.fresh_name(name) == name for name in names.values()))
 
 
-def _retied(node: Node, names: dict[str, str]) -> Attrs:
-    if "_class" not in node.attrs:
-        return node.attrs
+def retied(node: Node, names: dict[str, str]) -> Attrs:
+    """The attributes of a copy, which is colocated only with other copies."""
     ties = tuple(COLOCATION_PREFIX + names[name] for name in node.colocated_with if name in names)
     return node.attrs | {"_class": ties} if ties else node.attrs.without("_class")
 

@@ -8,8 +8,9 @@ from collections.abc import Hashable, Mapping
 import attrs
 
 from passman.ir import Body, DType, Module, Node, Value, analysis, calls
+from passman.passes.rewriting.finding import call_sites
 from passman.passes.xla import ops
-from passman.passes.xla.callers import call_sites, callers_first
+from passman.passes.xla.callers import callers_first
 
 _FIRST_INPUT = ops.ENTERS | ops.SWITCHES | {"Identity", "StopGradient"}
 

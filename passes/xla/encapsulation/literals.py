@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passman.ir import Graph, Node, Tensor, analysis, index
-from passman.passes.xla.entries import inner_feeds
+from passman.passes.xla.encapsulation.entries import inner_feeds
 
 MAX_COPIED_BYTES = 65536
 
@@ -37,3 +37,7 @@ def literals(graph: Graph) -> dict[str, Literal]:
         elif node.op == "Identity" and (earlier := found.get(node.inputs[0].node)):
             found[node.name] = Literal(earlier.const, tuple(dict.fromkeys(earlier.controls + node.controls)))
     return found
+
+
+def large_literals(graph: Graph) -> index.Mask:
+    return index.mask(graph, (name for name, literal in literals(graph).items() if literal.is_large))

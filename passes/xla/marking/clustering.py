@@ -8,12 +8,12 @@ import numpy as np
 from passman.ir import Body, DeviceName, Graph, Node, Tensor, calls, index
 from passman.ir.cycles import CycleError
 from passman.ir.index import Column, Ids, Mask
-from passman.passes.xla import reasons
-from passman.passes.xla.candidates import Exclusions, is_requested
 from passman.passes.xla.cycle_graph import frames, spell_path
-from passman.passes.xla.grouping import Grouping, group_candidates
-from passman.passes.xla.lists import exclude_split_lists, exclude_unsized_lists
-from passman.passes.xla.policy import Policy
+from passman.passes.xla.marking import reasons
+from passman.passes.xla.marking.candidates import Exclusions, is_requested
+from passman.passes.xla.marking.grouping import Grouping, group_candidates
+from passman.passes.xla.marking.list_rules import exclude_split_lists, exclude_unsized_lists
+from passman.passes.xla.marking.policy import Policy
 
 UNCLUSTERED = -1
 LARGE_CONSTANT = 16_384  # elements

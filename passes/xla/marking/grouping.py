@@ -8,11 +8,12 @@ import numpy as np
 from passman.ir import Body, DeviceName, DType, Graph, Node, Tensor, index
 from passman.ir.cycles import Dag
 from passman.ir.index import Column, Ids, Mask
-from passman.passes.xla import contraction, masks, ops, resources
-from passman.passes.xla.contraction import ACCELERATOR, ANY, GROUP, HOST, LIVENESS, NONE_ALLOWED, SCOPE, Groups
+from passman.passes.xla import masks, ops
 from passman.passes.xla.cycle_graph import cycle_graph
 from passman.passes.xla.deadness import liveness
-from passman.passes.xla.policy import Policy
+from passman.passes.xla.marking import contraction, resources
+from passman.passes.xla.marking.contraction import ACCELERATOR, ANY, GROUP, HOST, LIVENESS, NONE_ALLOWED, SCOPE, Groups
+from passman.passes.xla.marking.policy import Policy
 
 
 @attrs.frozen(eq=False)

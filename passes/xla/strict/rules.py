@@ -11,9 +11,16 @@ from passman import Reason, Remark
 from passman.ir import Body, DType, Module, Node, analysis, calls, index, walks
 from passman.ir.index import Mask
 from passman.ir.inference import Fact, infer
-from passman.passes.xla import masks, ops, tested
+from passman.passes.xla import masks, ops
 from passman.passes.xla.constants import constant_inputs, constant_parameters, is_loop_invariant
-from passman.passes.xla.variability import DATA_SHAPED, resizable_accesses, self_shaping, variability, varying_constants
+from passman.passes.xla.strict import tested
+from passman.passes.xla.strict.variability import (
+    DATA_SHAPED,
+    resizable_accesses,
+    self_shaping,
+    variability,
+    varying_constants,
+)
 
 _UNTESTED = "turn off strict and avoid_untested_ops"
 _DYNAMIC = "give the tensor a fixed shape, or turn off strict and avoid_dynamic_shapes"

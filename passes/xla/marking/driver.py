@@ -14,14 +14,15 @@ import numpy as np
 from passman.ir import Body, DeviceName, Graph, Module, Node, calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.index import Column
-from passman.passes.xla import marks, ops, reasons
+from passman.passes.xla import marks, ops
 from passman.passes.xla.callers import called
-from passman.passes.xla.candidates import find_candidates
-from passman.passes.xla.clustering import UNCLUSTERED, Clustering, choose_clusters
-from passman.passes.xla.compilability import Compilability
-from passman.passes.xla.declustering import add_clones, decluster
-from passman.passes.xla.explanations import explain
-from passman.passes.xla.policy import Policy
+from passman.passes.xla.marking import reasons
+from passman.passes.xla.marking.candidates import find_candidates
+from passman.passes.xla.marking.clustering import UNCLUSTERED, Clustering, choose_clusters
+from passman.passes.xla.marking.compilability import Compilability
+from passman.passes.xla.marking.declustering import add_clones, decluster
+from passman.passes.xla.marking.explanations import explain
+from passman.passes.xla.marking.policy import Policy
 from passman.remarks import Reason, Remark
 
 RemarkSink: TypeAlias = Callable[[Callable[[], Iterable[Remark]]], None]

@@ -9,12 +9,12 @@ import attrs
 import numpy as np
 
 from passman.ir import index
-from passman.passes.xla import reasons, resources
-from passman.passes.xla.clustering import UNCLUSTERED, Clustering, effective_sizes
-from passman.passes.xla.contraction import ACCELERATOR, ANY, HOST, LIVENESS, SCOPE
 from passman.passes.xla.cycle_graph import spell_path
 from passman.passes.xla.deadness import liveness
-from passman.passes.xla.grouping import Grouping
+from passman.passes.xla.marking import reasons, resources
+from passman.passes.xla.marking.clustering import UNCLUSTERED, Clustering, effective_sizes
+from passman.passes.xla.marking.contraction import ACCELERATOR, ANY, HOST, LIVENESS, SCOPE
+from passman.passes.xla.marking.grouping import Grouping
 from passman.remarks import Reason, Remark
 
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from passman.ir import Body, DeviceName, Graph, Module, Node, analysis, calls, index
 from passman.ir.index import Column, Mask
-from passman.passes.xla import marks, masks, ops, reasons
-from passman.passes.xla.compilability import JIT_DEVICES, Compilability
+from passman.passes.xla import marks, masks, ops
 from passman.passes.xla.constants import constant_nodes
-from passman.passes.xla.policy import Policy
+from passman.passes.xla.marking import reasons
+from passman.passes.xla.marking.compilability import JIT_DEVICES, Compilability
+from passman.passes.xla.marking.policy import Policy
 from passman.remarks import Reason, Remark
 
 _INPUTS = frozenset({"_Arg", "Placeholder", "PlaceholderV2"})
@@ -149,7 +150,7 @@ def _matching(graph: Graph, field: str, patterns: Iterable[str]) -> Mask:
 def _avoid_hazards(body: Body, policy: Policy, out: Exclusions) -> None:
     if not policy.is_careful:
         return
-    from passman.passes.xla.hazards import hazards  # it brings in shape inference, which nothing else here needs
+    from passman.passes.xla.strict.rules import hazards  # it brings in shape inference, which nothing else here needs
 
     found = hazards(
         body,

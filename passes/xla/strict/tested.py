@@ -38,8 +38,8 @@ _BY_DTYPE = {
         TensorListSetItem TensorListStack""",
 }
 # SeluGrad is missing on purpose: at zero, XLA takes the slope of the other side.
-_UNTYPED = "All Any ConcatOffset LogicalAnd LogicalNot LogicalOr NoOp TensorListElementShape TensorListLength"
-_UNTYPED += " VariableShape"
+_UNTYPED = """All Any ConcatOffset LogicalAnd LogicalNot LogicalOr NoOp TensorListElementShape TensorListLength
+    VariableShape"""
 # These only carry values, of any of the dtypes in `CARRIED`.
 _CARRIERS = "Case IdentityN If PartitionedCall StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile While"
 CARRIED = frozenset({*_ALL, DType.RESOURCE, DType.VARIANT})

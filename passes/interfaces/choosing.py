@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import attrs
 
-from passman.ir import Body, DeviceName, Module, Node, analysis, calls, facts, index
-from passman.passes import hazards
-from passman.passes.implementations import Implementation, Role, implementations, interfaces
-from passman.passes.retargeting import origin
+from passman.ir import Body, DeviceName, Module, Node, analysis, calls, facts, index, sequencing
+from passman.passes.interfaces.declarations import Implementation, Role, implementations, interfaces
+from passman.passes.interfaces.retargeting import origin
+from passman.passes.rewriting.finding import call_sites
 from passman.placement import place
 
 Devices = tuple[DeviceName, ...]
@@ -26,7 +26,7 @@ class Site:
 
 def sites(body: Body) -> list[Site]:
     is_site = index.kinds(body.graph).map(lambda node: called(body.module, node) is not None)
-    nodes = map(body.graph.__getitem__, hazards.names(body.graph, is_site))
+    nodes = map(body.graph.__getitem__, sequencing.names(body.graph, is_site))
     found = {node.name: Site(node, current) for node in nodes if (current := called(body.module, node))}
     backwards = defaultdict[str, list[Node]](list)
     for name, site in list(found.items()):
@@ -95,5 +95,25 @@ def _has_kernel(node: Node, types: set[str]) -> bool:
 def _placed_types(body: Body, devices: Devices) -> dict[str, str | None]:
     placement = place(body, devices, lenient=True)
     varies = set(placement.varies)
-    chosen = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
-    return {name: placement.device_of(name).type for name in hazards.names(body.graph, chosen) if name not in varies}
+    return {node.name: placement.device_of(node.name).type for node in call_sites(body) if node.name not in varies}
+
+
+def idle_functions(module: Module, devices: Devices) -> set[str]:
+    """Implementations for an absent device, such as cuDNN's, which a selector passes over; and what only they call."""
+    types, described = {"", *(device.type for device in devices)}, implementations(module)
+    passed_over = {
+        name
+        for name, ours in described.items()
+        if ours.preferred_device not in types
+        and any(other.preferred_device in types for other in interfaces(module)[ours.interface])
+    }
+    if not passed_over:
+        return set()
+    idle, graph = calls.reachable(module, passed_over), calls.call_graph(module)
+    stack = [name for name in graph if name not in idle or (name in described and name not in passed_over)]
+    idle.difference_update(stack)
+    while stack:
+        needed = idle.intersection(graph[stack.pop()]) - passed_over
+        idle -= needed
+        stack += needed
+    return idle

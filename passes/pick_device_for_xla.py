@@ -1,4 +1,4 @@
-"""The `pick-device-for-xla` pass."""
+"""Move each XLA cluster to one device. `xla.devices` says which."""
 
 from __future__ import annotations
 

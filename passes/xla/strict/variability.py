@@ -12,8 +12,9 @@ from passman.ir import Body, DType, Module, Node, Shape, analysis, calls, index
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.inference import infer
 from passman.ir.jit import kernel
-from passman.passes.xla import entries, ops
-from passman.passes.xla.callers import call_sites, called, callers_first
+from passman.passes.rewriting.finding import call_sites
+from passman.passes.xla import masks, ops
+from passman.passes.xla.callers import called, callers_first
 from passman.passes.xla.constants import constant_edges, is_loop_invariant
 
 # The shapes of their outputs depend on the values of their inputs.
@@ -83,7 +84,7 @@ def _by_body(module: Module) -> Mapping[str | None, Variability]:
     found = {}
     for body in callers_first(module):
         name, params = body.name, passed[body.name]
-        value = entries.feeds(body.graph)
+        value = masks.feeds(body.graph)
         if name in closed and params:
             value = index.mask(body.graph, (param for param, (varies, _) in params.items() if varies))
         shape = index.mask(body.graph, (param for param, (_, varies) in params.items() if varies))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from passman.ir import DType, Module, Node, calls, facts, index
-from passman.passes.xla import marks, ops, reasons
+from passman.passes.xla import marks, ops
 from passman.passes.xla.constants import constant_parameters, is_loop_invariant
+from passman.passes.xla.marking import reasons
 from passman.remarks import Reason, Remark
 
 MAX_CALL_DEPTH = 50

@@ -10,8 +10,8 @@ from passman import Reason, Remark
 from passman.ir import Body, DType, Module, Value, analysis, calls, index
 from passman.ir.index import Mask
 from passman.ir.inference import infer
-from passman.passes.xla import entries
-from passman.passes.xla.outlining import Call
+from passman.passes.xla import masks
+from passman.passes.xla.encapsulation.outlining import Call
 
 RECOMPILES = Reason(
     "compiles-again",
@@ -49,7 +49,7 @@ def _depends_on(body: Body, values: Sequence[Value], feed: Value) -> bool:
 
 @analysis
 def _loose_feeds(module: Module) -> list[Value]:
-    fed = (module.graph.nodes[n].output() for n in np.flatnonzero(entries.feeds(module.graph)).tolist())
+    fed = (module.graph.nodes[n].output() for n in np.flatnonzero(masks.feeds(module.graph)).tolist())
     return [value for value in fed if _is_loose(module.body(), value)]
 
 

@@ -14,13 +14,14 @@ import numpy as np
 from passman.ir import Attrs, Body, DType, FuncRef, Function, Graph, Node, Shape, Value, calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.inference import infer
-from passman.passes.xla import ops, spares
-from passman.passes.xla.bodies import Bodies
-from passman.passes.xla.handles import handed_on, handles
-from passman.passes.xla.literals import literals
+from passman.passes.xla import ops
+from passman.passes.xla.encapsulation import spares
+from passman.passes.xla.encapsulation.bodies import Bodies
+from passman.passes.xla.encapsulation.handles import handed_on, handles
+from passman.passes.xla.encapsulation.literals import literals
+from passman.passes.xla.encapsulation.pieces import Piece
 from passman.passes.xla.marks import MUST_COMPILE, without_xla_clusters
 from passman.passes.xla.partitions import NONE
-from passman.passes.xla.pieces import Piece
 
 _SHAPES = "_output_shapes"
 

@@ -13,12 +13,13 @@ from passman import Reason, Remark
 from passman.ir import Body, DeviceName, DType, Graph, Node, calls, index
 from passman.ir.graph import NO_DEVICE
 from passman.ir.index import Ids, Mask
-from passman.passes.xla import entries, lists, masks, ops, spares, vetting
+from passman.passes.xla import lists, masks, ops
 from passman.passes.xla.cycle_graph import OUTSIDE, frames
 from passman.passes.xla.deadness import liveness
 from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
-from passman.passes.xla.handles import handles
-from passman.passes.xla.literals import literals
+from passman.passes.xla.encapsulation import entries, spares, vetting
+from passman.passes.xla.encapsulation.handles import handles
+from passman.passes.xla.encapsulation.literals import large_literals, literals
 from passman.passes.xla.marks import COMPILE, xla_cluster
 from passman.passes.xla.partitions import NONE, Arcs, combined, runs, stages, strong_components
 
@@ -54,7 +55,7 @@ class Division:
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self._names)}
         self._cluster = forms.map(lambda node: numbers.get(xla_cluster(node), NONE), np.int32)
         self._is_literal = index.mask(graph, literals(graph))
-        self._is_member = (self._cluster != NONE) & ~vetting.large_literals(self.body)
+        self._is_member = (self._cluster != NONE) & ~large_literals(graph)
 
     @functools.cached_property
     def pieces(self) -> list[Piece]:

@@ -1,0 +1,7 @@
+"""What the passes that rewrite nodes share.
+
+finding    the nodes to work on, and their neighbours
+hazards    what a rewrite must not disturb
+folding    constants as NumPy arrays, and the base class of the `fold-*` passes
+splicing   a copy of a function's body in the place of a call
+"""

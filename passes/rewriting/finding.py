@@ -1,0 +1,40 @@
+"""Find the nodes that a rewrite works on, and their neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from passman.ir import Body, Graph, Node, calls, index
+
+
+def in_order(graph: Graph, chosen: index.Mask) -> list[Node]:
+    """The chosen nodes, each after its inputs."""
+    order = index.order(graph) if chosen.any() else np.empty(0, np.int32)
+    return [graph.nodes[n] for n in order[chosen[order]].tolist()]
+
+
+def nodes_of(graph: Graph, ops: Iterable[str]) -> list[Node]:
+    """The nodes with one of these ops, each after its inputs."""
+    return in_order(graph, index.is_op(graph, set(ops)))
+
+
+def call_sites(body: Body) -> list[Node]:
+    """The nodes that refer to a function."""
+    is_site = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
+    return [body.graph.nodes[n] for n in np.flatnonzero(is_site).tolist()]
+
+
+def sole_reader(graph: Graph, node: Node) -> Node | None:
+    """The one node that can tell this one exists, if it reads the first output, and only once."""
+    edges, n = index.edges(graph), graph.ids[node.name]
+    out = edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]
+    if len(out) != 1 or edges.port[out[0]] != 0 or node.name in graph.roots or node.name in graph.feeds:
+        return None
+    return graph.nodes[int(edges.target[out[0]])]
+
+
+def predecessors(node: Node) -> tuple[str, ...]:
+    """The nodes that this one reads, and then those that it waits for."""
+    return (*(value.node for value in node.inputs), *node.controls)

@@ -1,0 +1,12 @@
+"""How `encapsulate` turns marks into compiled calls, roughly in the order of the work.
+
+pieces        dividing XLA clusters into what one call can run
+vetting       the marked nodes that must stay outside
+entries       which entry points need each node
+literals      the constants that a call takes in
+handles       which variable a handle stands for
+spares        the values that a step computes and never uses
+outlining     a function and a call for each piece
+bodies        those functions, each written once
+recompiling   which calls compile again for a new shape
+"""
