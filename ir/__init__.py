@@ -1,7 +1,8 @@
 """The typed graph, its analyses and its file formats."""
 
-from passman.ir.caching import analysis
+from passman.ir import calls, index
 from passman.ir.attributes import AttrRef, Attrs, FuncRef, Opaque
+from passman.ir.caching import analysis
 from passman.ir.convert import to_networkx
 from passman.ir.device import DeviceName
 from passman.ir.editor import Editor
@@ -11,7 +12,7 @@ from passman.ir.formats.reading import read, read_ops
 from passman.ir.formats.writing import write
 from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.module import Body, Function, Module
-from passman.ir.ops import ArgDef, AttrDef, OpDef
+from passman.ir.ops import ArgDef, AttrDef, OpDef, Port, Ports
 from passman.ir.steps import step, with_step
 from passman.ir.tensor import Tensor
 from passman.ir.text import parse, to_text
@@ -37,6 +38,8 @@ __all__ = [
     "OpDef",
     "Opaque",
     "PassmanError",
+    "Port",
+    "Ports",
     "Shape",
     "Signature",
     "Tensor",
@@ -44,7 +47,9 @@ __all__ = [
     "UsageError",
     "Value",
     "analysis",
+    "calls",
     "from_bytes",
+    "index",
     "parse",
     "read",
     "read_ops",

@@ -13,6 +13,8 @@ from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Node
 from passman.ir.module import Body, Module
 
+__all__ = ["callee", "callees", "has_effects", "reachable"]
+
 MAX_NESTING = 100
 PARTITIONED_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})

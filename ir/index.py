@@ -11,11 +11,13 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from passman.ir.caching import analysis, bulk_allocation
 from passman.ir.attributes import Attrs
+from passman.ir.caching import analysis, bulk_allocation
 from passman.ir.device import DeviceName
 from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Graph, Node, Value
+
+__all__ = ["ancestors", "descendants", "in_order", "users"]
 
 Ids: TypeAlias = npt.NDArray[np.int32]
 Mask: TypeAlias = npt.NDArray[np.bool_]
@@ -29,7 +31,8 @@ class Edges(NamedTuple):
     """Every edge, in a form that kernels take as one argument.
 
     Edge `e` runs from output `port[e]` of `source[e]` to input `slot[e]` of `target[e]`. The edges into node `n` are
-    `in_start[n]:in_start[n + 1]`, data first and in order. Those out of it are `out_edge[out_start[n]:out_start[n + 1]]`.
+    `in_start[n]:in_start[n + 1]`, data first and in order. Those out of it are
+    `out_edge[out_start[n]:out_start[n + 1]]`.
     """
 
     source: Ids

@@ -84,14 +84,14 @@ class Module:
     graph: Graph = Graph()
     functions: Mapping[str, Function] = field(factory=dict, repr=lambda functions: f"<{len(functions)} functions>")
     # Functions that something other than a node refers to, such as the object graph or the gradient table.
-    exported_functions: frozenset[str] = field(default=frozenset(), repr=False)
-    custom_ops: Mapping[str, OpDef] = field(factory=dict, repr=False)
+    exported_functions: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False)
+    custom_ops: Mapping[str, OpDef] = field(factory=dict, kw_only=True, repr=False)
     # The file that this came from, and all that it held besides the graphs. Only the formats look inside.
-    origin: object = field(default=None, eq=False, repr=False)
+    origin: object = field(default=None, kw_only=True, eq=False, repr=False)
     # Functions for which the library's gradient table names a gradient.
-    custom_gradients: frozenset[str] = field(default=frozenset(), repr=False)
+    custom_gradients: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False)
     # The keys of `graph.exports` that nothing refers to: sinks, which the reader presumes that someone fetches.
-    presumed_fetches: frozenset[str] = field(default=frozenset(), eq=False, repr=False)
+    presumed_fetches: frozenset[str] = field(default=frozenset(), kw_only=True, eq=False, repr=False)
     analyses: dict[Hashable, Any] = field(factory=dict, init=False, eq=False, repr=False)
 
     def __str__(self) -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
 
-from passman.ir import index
+from passman.ir import calls, index
 from passman.ir.caching import analysis
 from passman.ir.errors import UsageError, suggest
 from passman.ir.graph import Graph, Node, Signature, Value
@@ -52,6 +52,20 @@ def with_step(
 def step(module: Module) -> Signature:
     """What `with_step` declared. Else the serving signature, or for a bare graph the sinks that depend on an input."""
     return (module if STEP in module.graph.signatures else with_step(module)).graph.signatures[STEP]
+
+
+def needed_by(graph: Graph, signature: Signature) -> index.Mask:
+    """The nodes that a run of this signature reaches. It does not look behind a feed."""
+    return index.ancestors(graph, signature.roots, stop=(value.node for value in signature.inputs.values()))
+
+
+def nodes_of_step(module: Module) -> Iterator[tuple[str | None, Node]]:
+    """The nodes that a step may run, each with the name of its function, or None in the top graph."""
+    top = [module.graph.nodes[n] for n in np.flatnonzero(needed_by(module.graph, step(module))).tolist()]
+    yield from ((None, node) for node in top)
+    if module.functions:
+        for name in sorted(calls.reachable(module, (name for node in top for name in calls.callees(module, node)))):
+            yield from ((name, node) for node in module.body(name))
 
 
 def public_signatures(graph: Graph) -> dict[str, Signature]:

@@ -40,7 +40,7 @@ class Problem:
         return ModelError(self.cause, node=self.node, function=self.function)
 
 
-def verify(module: Module, since: Module | None = None) -> None:
+def verify(module: Module, *, since: Module | None = None) -> None:
     """Raise `ModelError` for a fatal problem, or for any sort of problem that the module `since` did not have."""
     known = None if since is None else {problem.cause for problem in problems(since)}
     for problem in problems(module):

@@ -6,7 +6,7 @@ from passman.clusters import Cluster, ClusterError, Cost
 from passman.instruments import Instrument
 from passman.ir import ModelError, PassmanError, UsageError, read, write
 from passman.manager import Context, PassManager
-from passman.pipelines import BestOf, IfMeasured, KeepIfCheaper, Repeat, Sequence, pipeline
+from passman.pipelines import BestOf, IfMeasured, KeepIfCheaper, PassLike, Repeat, Sequence, pipeline
 from passman.registry import load_cluster
 from passman.remarks import Reason, Remark
 from passman.results import PassError, Record, Result
@@ -24,6 +24,7 @@ __all__ = [
     "ModelError",
     "Pass",
     "PassError",
+    "PassLike",
     "PassManager",
     "PassmanError",
     "Property",

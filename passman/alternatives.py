@@ -11,6 +11,8 @@ import numpy.typing as npt
 from passman.ir import DType, Editor, Node, Tensor, TensorType, Value
 from passman.ir.editor import Operand
 
+__all__ = ["Implementation", "Site", "implementation"]
+
 IMPLEMENTATIONS = "passman.implementations"
 
 

@@ -66,5 +66,5 @@ class BodyPass(Pass):
 
 
 def option(default: Any, help: str) -> Any:
-    """An attrs field with a line of help, which `passman passes` shows."""
-    return attrs.field(default=default, metadata={"help": help})
+    """A keyword-only attrs field with a line of help, which `passman passes` shows."""
+    return attrs.field(default=default, kw_only=True, metadata={"help": help})

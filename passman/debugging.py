@@ -35,7 +35,7 @@ def diff(before: ir.Module, after: ir.Module) -> str:
     return "".join(difflib.unified_diff(old, new, "before", "after", n=2))
 
 
-@attrs.define
+@attrs.define(kw_only=True)
 class Dump(Instrument):
     """Show the IR around the passes with these names, or around `all`: elided on standard output, or whole in files."""
 

@@ -47,8 +47,8 @@ def take_module(message: Message, custom_ops: Mapping[str, OpDef]) -> Module:
     return Module(
         graph,
         functions,
-        frozenset(gradients & functions.keys()),
-        custom_ops,
+        exported_functions=frozenset(gradients & functions.keys()),
+        custom_ops=custom_ops,
         custom_gradients=frozenset(pair.function_name for pair in library.gradient),
         presumed_fetches=frozenset(graph.exports),
     )

@@ -13,7 +13,8 @@ import click
 from passman.cli.target import Target, takes_target
 from passman.cli.terminal import print_assumptions, print_table, progress, say
 from passman.clusters import Cost, Span
-from passman.reports import check_side_file, cost_to_json, write_trace
+from passman.reports import cost_to_json, write_trace
+from passman.reports.files import check_side_file
 from passman.wording import duration, short_device, size
 
 _SHOWN = 8

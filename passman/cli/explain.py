@@ -13,8 +13,9 @@ from passman.cli.target import Target, takes_target
 from passman.cli.terminal import progress, wrapped
 from passman.explaining import Diagnosis, Explanation, display
 from passman.manager import PassManager
-from passman.reports import check_report_path, check_side_file, write_dot, write_report
+from passman.reports import write_dot, write_report
 from passman.reports.as_json import FORMAT_VERSION, facts_to_json, json_lines
+from passman.reports.files import check_report_path, check_side_file
 from passman.wording import one_line
 
 

@@ -43,7 +43,7 @@ def fuzz(
 
     try:
         with progress(examples) as show:
-            tally = testing.fuzz(
+            summary = testing.fuzz(
                 passes,
                 ops=ops,
                 without=without,
@@ -60,4 +60,4 @@ def fuzz(
         report(failure, output)
         raise SystemExit(1) from None
     else:
-        say(f"No failure: {passes} {tally}.")
+        say(f"No failure: {passes} {summary}.")

@@ -18,7 +18,8 @@ from passman.ir import index
 from passman.ir.formats.containers import Form, origin_of
 from passman.ir.formats.writing import destination
 from passman.manager import PassManager
-from passman.reports import check_report_path, write_report
+from passman.reports import write_report
+from passman.reports.files import check_report_path
 from passman.results import Record
 from passman.wording import some
 
@@ -80,7 +81,7 @@ def opt(
     passman opt my_model -o faster --feed image=8,224,224,3
     passman opt my_model -o faster --cluster local --report why.html
     """
-    dump, stop = Dump(dump_before, dump_after, diff, dump_dir), StopAfter(stop_after)
+    dump, stop = Dump(before=dump_before, after=dump_after, diff=diff, folder=dump_dir), StopAfter(stop_after)
     with progress() as show:
         manager = PassManager(pipeline, target.cluster(), instruments=[ShowProgress(show), dump, stop])
         dump.check(manager.pipeline)

@@ -22,8 +22,9 @@ class ClusterError(PassmanError):
 @attrs.frozen
 class Device:
     name: DeviceName  # with every field set
-    memory_bytes: int | None = None
-    properties: Mapping[str, str | float] = attrs.Factory(dict)  # for people to read: model, cores, rates, their source
+    memory_bytes: int | None = field(default=None, kw_only=True)
+    # For people to read: model, cores, rates, their source.
+    properties: Mapping[str, str | float] = field(factory=dict, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
+from attrs import field
 
 
 @attrs.frozen
@@ -18,13 +19,14 @@ class Span:
     device: str  # or "SOURCE -> TARGET" for a transfer
     start: float
     seconds: float
-    function: str | None = None
-    depth: int = 0  # of calls around it. A call's span covers those of its body
-    repeats: int = 1  # how often it ran, in a loop. `seconds` is their total
-    is_critical: bool = False  # whether it is on the chain of waits that decides the step time
-    is_compiled: bool = False  # whether it is inside an XLA cluster
-    is_call: bool = False  # whether its time is that of deeper spans
-    live_bytes: int | None = None  # in use on its device while it runs
+    function: str | None = field(default=None, kw_only=True)
+    depth: int = field(default=0, kw_only=True)  # of calls around it. A call's span covers those of its body
+    repeats: int = field(default=1, kw_only=True)  # how often it ran, in a loop. `seconds` is their total
+    # Whether it is on the chain of waits that decides the step time.
+    is_critical: bool = field(default=False, kw_only=True)
+    is_compiled: bool = field(default=False, kw_only=True)  # whether it is inside an XLA cluster
+    is_call: bool = field(default=False, kw_only=True)  # whether its time is that of deeper spans
+    live_bytes: int | None = field(default=None, kw_only=True)  # in use on its device while it runs
 
 
 @attrs.frozen
@@ -32,14 +34,15 @@ class Cost:
     """The price of one step."""
 
     step_seconds: float
-    peak_bytes: Mapping[str, int] = attrs.Factory(dict)  # by device
-    out_of_memory: tuple[str, ...] = ()  # the devices on which the step does not fit
-    warm_up_seconds: float = 0.0  # spent once, mostly compiling, and not part of a step
-    noise_seconds: float = 0.0  # half the width of an interval that very likely holds the true step time
-    is_measured: bool = False
-    assumptions: tuple[str, ...] = ()
+    peak_bytes: Mapping[str, int] = field(factory=dict, kw_only=True)  # by device
+    out_of_memory: tuple[str, ...] = field(default=(), kw_only=True)  # the devices on which the step does not fit
+    warm_up_seconds: float = field(default=0.0, kw_only=True)  # spent once, mostly compiling, and not part of a step
+    # Half the width of an interval that very likely holds the true step time.
+    noise_seconds: float = field(default=0.0, kw_only=True)
+    is_measured: bool = field(default=False, kw_only=True)
+    assumptions: tuple[str, ...] = field(default=(), kw_only=True)
     # Gives the timeline, which is built only if someone looks.
-    trace: Callable[[], Sequence[Span]] = attrs.field(default=tuple, eq=False, repr=False)
+    trace: Callable[[], Sequence[Span]] = field(default=tuple, kw_only=True, eq=False, repr=False)
 
     @functools.cached_property
     def timeline(self) -> Sequence[Span]:

@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from passman import ir
 from passman.explaining.compiling import Judge, Outcome, anonymous, cluster_size
 from passman.explaining.facts import Diagnosis, Location, Tally, Transfer, XlaCluster
 from passman.explaining.nodes import Explainer
 from passman.explaining.stages import OUTLINING, PLACING, Event, Place, Topic, node_at
 from passman.explaining.timing import LANE_ARROW, Timing, Timings, is_transfer
 from passman.explaining.trails import Fate, Trail
-from passman.ir import calls, index
+from passman.ir import index
 from passman.ir.caching import bulk_allocation
+from passman.ir.steps import nodes_of_step
 from passman.results import Result
 
 _UNMET = frozenset({"pin-relaxed", "moved", "unplaceable"})
@@ -61,10 +61,10 @@ class _Survey:
         self._fates: Mapping[Place, list[Fate]] = {place: self._trail.follow(place) for place in places}
         self._outcomes: Mapping[Place, Outcome] = {p: judge.outcome(fates[0]) for p, fates in self._fates.items()}
         self.uncompiled = [
-            _Case(place, node.op, outcome.verdict)
-            for place, node in nodes_of_step(self._module)
-            if not (place[0] and node.op == "_Arg")
-            and not (outcome := self._outcomes[place]).is_compiled
+            _Case((function, node.name), node.op, outcome.verdict)
+            for function, node in nodes_of_step(self._module)
+            if not (function and node.op == "_Arg")
+            and not (outcome := self._outcomes[function, node.name]).is_compiled
             and outcome.verdict.code != "removed"
         ]
 
@@ -98,15 +98,6 @@ class _Survey:
         """Whether marking put a node in an XLA cluster, or would have if it had more company."""
         events = self._trail.marking.events.get(place, ()) if self._trail.marking else ()
         return any(event.code == "clustered" or "min_size" in event.remark.details for event in events)
-
-
-def nodes_of_step(module: ir.Module) -> Iterator[tuple[Place, ir.Node]]:
-    step = ir.step(module)
-    needed = index.ancestors(module.graph, step.roots, stop=(value.node for value in step.inputs.values()))
-    top = [node for node, is_needed in zip(module.graph, needed.tolist(), strict=True) if is_needed]
-    yield from (((None, node.name), node) for node in top)
-    for function in sorted(calls.reachable(module, (name for node in top for name in calls.callees(module, node)))):
-        yield from (((function, node.name), node) for node in module.body(function))
 
 
 def _events(trail: Trail, topic: Topic) -> Iterator[Event]:

@@ -9,13 +9,14 @@ from typing import Any
 
 from passman.clusters import Span
 from passman.explaining import Explanation, Location, display
-from passman.explaining.diagnosing import diagnosis_of, nodes_of_step
+from passman.explaining.diagnosing import diagnosis_of
 from passman.explaining.nodes import Explainer
 from passman.explaining.stages import Place
 from passman.explaining.timing import Timing
 from passman.ir import Body, Value, calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.formats.containers import origin_of
+from passman.ir.steps import nodes_of_step
 from passman.reports.as_json import FORMAT_VERSION, MOST_EXPLAINED, cost_to_json, is_explainable, record_to_json
 from passman.reports.as_trace import in_rows
 from passman.results import Result
@@ -51,7 +52,7 @@ class _Page:
     def explanations(self) -> dict[str, Any]:
         nodes, bodies = list(map(self.explainer.explain, self.numbers)), self.explainer.result.original.bodies()
         diagnosis, positions = diagnosis_of(self.explainer), {body.name: n for n, body in enumerate(bodies)}
-        in_step = {place for place, _ in nodes_of_step(self.explainer.result.original)}
+        in_step = {(function, node.name) for function, node in nodes_of_step(self.explainer.result.original)}
         return {
             "decisions": [one_line(finding.message) for finding in diagnosis.decisions],
             "tables": [self._table(table) for table in display.diagnosis_tables(diagnosis, _MOST_ROWS)],

@@ -2,7 +2,7 @@
 
 from passman.testing.checks import CHECKS, check
 from passman.testing.failure import Failure
-from passman.testing.fuzzing import NeverFired, Tally, fuzz
+from passman.testing.fuzzing import FuzzSummary, NeverFired, fuzz
 from passman.testing.generation import FEATURES, modules, steerable_ops
 from passman.testing.golden import assert_golden, assert_same_text
 from passman.testing.interpreter import interpret
@@ -13,10 +13,10 @@ __all__ = [
     "CHECKS",
     "FEATURES",
     "Failure",
+    "FuzzSummary",
     "NeverFired",
     "Outcome",
     "RunError",
-    "Tally",
     "assert_golden",
     "assert_same_text",
     "check",

@@ -14,6 +14,8 @@ from passman.results import Result
 from passman.testing.checks import CLUSTER, as_module
 from passman.testing.golden import assert_golden
 
+__all__ = ["golden", "run_passes"]
+
 
 @pytest.fixture
 def golden(request: pytest.FixtureRequest) -> Callable[[Module], None]:

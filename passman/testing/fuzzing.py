@@ -36,7 +36,7 @@ class NeverFired(AssertionError):
 
 
 @attrs.define
-class Tally:
+class FuzzSummary:
     """How much a round of fuzzing tested."""
 
     examples: int = 0
@@ -59,17 +59,17 @@ def fuzz(
     seed: int = 0,
     cluster: Cluster | str = CLUSTER,
     progress: Callable[[str, int], object] = lambda text, advance: None,
-) -> Tally:
+) -> FuzzSummary:
     """`check` a pass on generated modules. Raise the first `Failure`, shrunk, or `NeverFired`.
 
     `ops` and `without` are as for `modules`. By default, `ops` are those that the pass's source names.
     """
-    checker, tally, source = Checker.of(passes, skip, cluster), Tally(), random.Random(seed)
+    checker, summary, source = Checker.of(passes, skip, cluster), FuzzSummary(), random.Random(seed)
     devices = [f"{name.type}:{name.id}" for name in checker.loaded_cluster.device_names]
     menu = Menu.of(_named_by(checker.pass_) if ops is None else ops, without, dict.fromkeys(devices), _MOST_STEPS)
     reason, deadline = "", time.monotonic() + seconds
-    while tally.examples < examples and (time.monotonic() < deadline or not tally.examples):
-        tally.examples += 1
+    while summary.examples < examples and (time.monotonic() < deadline or not summary.examples):
+        summary.examples += 1
         try:
             module = _prepared(checker, menu.varied(source).sample(source))
             verdict = checker.examine(module, Inputs())
@@ -78,13 +78,13 @@ def fuzz(
         except Failure as failure:
             raise _narrowed(checker, failure, lambda text: progress(text, 0)) from failure.__cause__
         else:
-            tally.changed += verdict.has_changed
-            tally.not_compared += verdict.doubt is not None
-        progress(str(tally), 1)
-    if not tally.changed:
+            summary.changed += verdict.has_changed
+            summary.not_compared += verdict.doubt is not None
+        progress(str(summary), 1)
+    if not summary.changed:
         advice = "steer toward the ops that it matches, or give it other options"
-        raise NeverFired(f"the pass never fired in {tally.examples} modules{reason}: {advice}")
-    return tally
+        raise NeverFired(f"the pass never fired in {summary.examples} modules{reason}: {advice}")
+    return summary
 
 
 def _prepared(checker: Checker, module: Module) -> Module:

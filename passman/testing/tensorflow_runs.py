@@ -15,8 +15,8 @@ from passman import ir
 from passman.clusters import Settings
 from passman.clusters.measured.programs import VARIABLES, Program, program_of
 from passman.evaluation import Array
-from passman.ir import Editor, Module, Value, index, sequencing
-from passman.ir.steps import STEP
+from passman.ir import Editor, Module, Value, sequencing
+from passman.ir.steps import STEP, needed_by
 from passman.testing.inputs import Inputs, variable_name
 from passman.testing.legality import MARK
 from passman.testing.outcome import Outcome, RunError, Trace
@@ -89,8 +89,7 @@ def _assigning(module: Module, inputs: Inputs) -> tuple[Module, dict[str, Array]
 
 
 def _fetchable(module: Module) -> dict[str, Value]:
-    body, step = module.body(), ir.step(module)
-    needed = index.ancestors(body.graph, step.roots, stop=(value.node for value in step.inputs.values()))
+    body, needed = module.body(), needed_by(module.graph, ir.step(module))
     nodes = (body.graph[name] for name in sequencing.names(body.graph, needed & ~sequencing.conditional(body.graph)))
     return {
         f"value of {node.output(number)}": node.output(number)

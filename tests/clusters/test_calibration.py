@@ -7,7 +7,7 @@ from passman.clusters.calibration import calibrating, cluster_file, programs
 from passman.clusters.calibration.fitting import BYTES, OPS, Sample, fit
 from passman.clusters.calibration.probing import probes
 from passman.clusters.virtual import Hardware, Rate, VirtualCluster, Work
-from passman.clusters.virtual.work import work_of
+from passman.clusters.virtual.work_rules import work_of
 
 
 def test_each_probe_is_of_its_family():
@@ -16,7 +16,7 @@ def test_each_probe_is_of_its_family():
 
 
 def test_a_rate_is_recovered_from_exact_times():
-    true = Rate(5e10, 8e9, fixed_seconds=9e-6, scaling=0.7, handoff_seconds=20e-6)
+    true = Rate(ops_per_second=5e10, bytes_per_second=8e9, fixed_seconds=9e-6, scaling=0.7, handoff_seconds=20e-6)
     works = [Work("matmul", ops, nbytes) for ops in (1e3, 1e6, 1e8) for nbytes in (1e3, 1e5, 1e7)]
     samples = [Sample(work, true.time(work.ops, work.nbytes, 4)[0]) for work in works]
     found = fit(samples, 4, Rate(fixed_seconds=10e-6), [(OPS,), (BYTES,), (OPS, BYTES)])

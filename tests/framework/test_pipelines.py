@@ -130,7 +130,12 @@ def test_an_include_is_found_beside_its_file_and_can_be_overridden():
     save("team/mine.py", "def mine(module, level=1): return module")
     save("team/top.toml", '[[passes]]\nname = "base.toml"\nprune.sinks = true\nmine.level = 2')
     first, loop = pipeline("team/top.toml{repeat.max_rounds=2}").passes[0].passes
-    assert (first, loop.passes[0], loop.passes[1].level, loop.max_rounds) == (Prune(True), Prune(True), 2, 2)
+    assert (first, loop.passes[0], loop.passes[1].level, loop.max_rounds) == (
+        Prune(sinks=True),
+        Prune(sinks=True),
+        2,
+        2,
+    )
 
 
 def test_an_override_reaches_into_a_named_pipeline_and_keeps_the_other_options():

@@ -43,7 +43,7 @@ def call(name, callee, argument):
 
 def module(*nodes, functions=(), feeds=(), exported=()):
     signatures = {"run": Signature({name: Value(name) for name in feeds}, {"y": nodes[-1].output()})} if feeds else {}
-    return Module(Graph(nodes, signatures), {f.name: f for f in functions}, frozenset(exported))
+    return Module(Graph(nodes, signatures), {f.name: f for f in functions}, exported_functions=frozenset(exported))
 
 
 def shape(inference, name):

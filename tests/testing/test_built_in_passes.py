@@ -44,8 +44,8 @@ def test_it_fires_and_keeps_its_promises(name):
         "sequence",
     )
     options = {"cluster": Measuring()} if name == "if-measured" else {}
-    tally = testing.fuzz(passes, ops=ops, **options, examples=settings().max_examples // (10 if is_slow else 2))
-    assert tally.not_compared < tally.changed
+    summary = testing.fuzz(passes, ops=ops, **options, examples=settings().max_examples // (10 if is_slow else 2))
+    assert summary.not_compared < summary.changed
 
 
 def test_a_cut_model_is_valid():

@@ -67,7 +67,7 @@ def test_answers_and_variables_are_the_same(block, functional, marker, data):
         signatures[use] = signature(runs[-1][1], runs[-1][0])
 
     module = with_signatures(ir.from_bytes(graph.SerializeToString()), **signatures)
-    module = run([marker, Encapsulate(marker.min_size)], module, "CPU:0").module
+    module = run([marker, Encapsulate(min_size=marker.min_size)], module, "CPU:0").module
     compiled = {body.name for body in module.bodies() if any(map(must_compile, body))}
     assume(compiled)
     event("a function holds a compiled call" if compiled - {None} else "only the top graph holds a compiled call")

@@ -18,8 +18,9 @@ from passman.clusters.calibration.probing import Probe, probes
 from passman.clusters.cost import Cost
 from passman.clusters.measured import LocalCluster
 from passman.clusters.virtual import Profile, Rate, Work
-from passman.clusters.virtual.hardware import FORMAT_VERSION, built_in_profile, local_cores, profile_to_toml
-from passman.clusters.virtual.work import FAMILIES, Fusion, work_of
+from passman.clusters.virtual.rates import FORMAT_VERSION, built_in_profile, local_cores, profile_to_toml
+from passman.clusters.virtual.work import FAMILIES, Fusion
+from passman.clusters.virtual.work_rules import work_of
 from passman.ir import Module
 
 _PROBE_SECONDS = 4e-3  # long enough to stand clear of the noise of starting a step
@@ -126,7 +127,7 @@ def _overheads(costs: Costs) -> Profile:
         xla={
             "view": Rate(),
             "control": Rate(fixed_seconds=_per(costs, "compiled loop", "one call", 2000 * 3)),
-            "fused": Rate(3 * 32 * 32 * 64 / term),  # a term is a slice, a product and a sum
+            "fused": Rate(ops_per_second=3 * 32 * 32 * 64 / term),  # a term is a slice, a product and a sum
         },
     )
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from passman import ir
 from passman.clusters.measured.inputs import Array
-from passman.ir import Container, Graph, Module, Node
+from passman.ir import Container, Graph, Module, Node, index
 from passman.ir.formats.containers import origin_of, tags_of
+from passman.ir.steps import nodes_of_step
 
 VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
@@ -47,7 +48,7 @@ def program_of(module: Module, arrays: Mapping[str, Array], original: Module | N
     data = ir.to_bytes(module, container)
     digest = hashlib.sha256(data)
     digest.update(ascii((origin.path, step)).encode())
-    nodes = _nodes_of_step(module)
+    nodes = [node for _, node in nodes_of_step(module)]
     return Program(
         key=digest.hexdigest(),
         data=data,
@@ -68,8 +69,6 @@ def initializers(graph: Graph, original: Graph | None = None) -> tuple[tuple[str
 
     A pass may have hidden an initializer in a call, so the names that served for the `original` count too.
     """
-    from passman.ir import index  # it brings in Numba
-
     groups = _find_initializers(graph)
     if original is not None and original is not graph:
         earlier = [[name for name in group if name in graph] for group in _find_initializers(original)]
@@ -83,8 +82,6 @@ def initializers(graph: Graph, original: Graph | None = None) -> tuple[tuple[str
 
 @ir.analysis
 def _find_initializers(graph: Graph) -> list[list[str]]:
-    from passman.ir import index
-
     dependent = index.descendants(graph, (node.name for node in graph if node.op in _NEEDS_A_CALLER))
     free = [graph.nodes[n] for n in np.flatnonzero(~dependent).tolist()]
     named = [node.name for node in free if node.op == "NoOp" and _INITIALIZER_NAME.fullmatch(node.name)]
@@ -101,17 +98,6 @@ def _find_initializers(graph: Graph) -> list[list[str]]:
     for_tables = [name for name in named if name not in for_variables]
     for_tables += (n.name for n in free if _SETS_UP_A_RESOURCE.fullmatch(n.op) and not covered[graph.ids[n.name]])
     return [[*for_variables, *assignments.values()], for_tables]
-
-
-def _nodes_of_step(module: Module) -> list[Node]:
-    """The nodes that a step may run, in the top graph and in functions."""
-    from passman.ir import calls, index
-
-    graph, step = module.graph, ir.step(module)
-    needed = index.ancestors(graph, step.roots, stop=(value.node for value in step.inputs.values()))
-    nodes = [graph.nodes[n] for n in np.flatnonzero(needed).tolist()]
-    called = {name for node in nodes for name in calls.callees(module, node)} if module.functions else set()
-    return nodes + [node for name in called | calls.reachable(module, called) for node in module.body(name)]
 
 
 def _seeded(module: Module, nodes: list[Node]) -> Iterable[Node]:

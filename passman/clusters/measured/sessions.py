@@ -101,7 +101,7 @@ def list_devices(target: str, settings: Settings) -> list[Device]:
         found = session.list_devices()
     # TensorFlow reports a nominal 256 MB for every CPU.
     devices = [
-        Device(DeviceName.parse(d.name), None if d.device_type == "CPU" else d.memory_limit_bytes or None)
+        Device(DeviceName.parse(d.name), memory_bytes=None if d.device_type == "CPU" else d.memory_limit_bytes or None)
         for d in found
         if not d.device_type.startswith("XLA_")
     ]

@@ -2,8 +2,9 @@
 
 from passman.clusters.virtual.cluster import VirtualCluster
 from passman.clusters.virtual.estimator import OpEstimator, OpTime
-from passman.clusters.virtual.hardware import Hardware, Link, Profile, Rate
+from passman.clusters.virtual.hardware import Hardware, Link
 from passman.clusters.virtual.policies import ReadyPolicy
+from passman.clusters.virtual.rates import Profile, Rate
 from passman.clusters.virtual.work import Op, Work
 
 __all__ = [

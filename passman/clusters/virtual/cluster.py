@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated
 
 from passman.clusters.base import Cluster, Device, Settings
@@ -39,7 +38,9 @@ class VirtualCluster(Cluster):
     def devices(self) -> Sequence[Device]:
         return tuple(
             Device(
-                name, None if p.memory_bytes is None else int(p.memory_bytes), {"cores": p.cores, "source": p.source}
+                name,
+                memory_bytes=None if p.memory_bytes is None else int(p.memory_bytes),
+                properties={"cores": p.cores, "source": p.source},
             )
             for name, p in self.hardware.devices.items()
         )
@@ -58,8 +59,8 @@ class VirtualCluster(Cluster):
         peaks = dict(zip(self._devices_by_name, map(int, stored + top.live.max(axis=1)), strict=True))
         return Cost(
             top.seconds + top.host_seconds + max(profile.step_seconds for profile in top.profiles),
-            peaks,
-            tuple(
+            peak_bytes=peaks,
+            out_of_memory=tuple(
                 name
                 for name, device in self._devices_by_name.items()
                 if peaks[name] > (device.memory_bytes or peaks[name])
@@ -87,7 +88,7 @@ def virtual(
     if policy not in POLICIES:
         raise UsageError(f"there is no policy {policy!r}{suggest(policy, POLICIES)}")
     names = [f"{name}={gpu}" if "GPU" in name.upper() and "=" not in name else name for name in devices]
-    return VirtualCluster(Hardware.read(Path(file)) if file else names, policy=POLICIES[policy])
+    return VirtualCluster(Hardware.read(file) if file else names, policy=POLICIES[policy])
 
 
 def _unknown_feeds(module: Module) -> Iterator[str]:

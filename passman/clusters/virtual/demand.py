@@ -6,6 +6,7 @@ import numpy as np
 
 from passman.ir import Body, Function, Module, Node, calls, index, step
 from passman.ir.caching import analysis
+from passman.ir.steps import needed_by
 
 
 @analysis
@@ -13,8 +14,7 @@ def needed(body: Body, results: frozenset[int] | None) -> index.Mask:
     """In the top graph, what the step needs. In a function, what these results and its effects need."""
     graph, function = body.graph, body.function
     if function is None:
-        signature = step(body.module)
-        return index.ancestors(graph, signature.roots, stop=(value.node for value in signature.inputs.values()))
+        return needed_by(graph, step(body.module))
     wanted = [value.node for port, value in enumerate(function.results) if results is None or port in results]
     effects = index.kinds(graph).map(lambda node: _must_run(body.module, node))
     return index.ancestors(graph, [*wanted, *function.targets, *(graph.nodes[n].name for n in np.flatnonzero(effects))])

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import attrs
 
-from passman.clusters.virtual.hardware import Profile
-from passman.clusters.virtual.work import Op, Work, total_bytes, work_of
+from passman.clusters.virtual.rates import Profile
+from passman.clusters.virtual.work import Op, Work, total_bytes
+from passman.clusters.virtual.work_rules import work_of
 
 
 class OpTime(NamedTuple):

@@ -1,9 +1,7 @@
-"""A description of hardware: device profiles, devices and the links between them, and its TOML form."""
+"""A description of hardware: devices and the links between them, and its TOML form."""
 
 from __future__ import annotations
 
-import functools
-import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,59 +12,18 @@ from attrs import validators
 
 from passman import options
 from passman.clusters.base import LOCALHOST
-from passman.ir import DeviceName, DType, ModelError, UsageError
+from passman.clusters.virtual.rates import (
+    FORMAT_VERSION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Profile,
+    built_in_profile,
+    profile_from_table,
+)
+from passman.ir import DeviceName, ModelError, UsageError
 from passman.ir.errors import suggest
 
-FORMAT_VERSION = 1
-_PROFILES = Path(__file__).with_name("profiles")
 _DEFAULT_PROFILES = {"CPU": "cpu", "GPU": "a100"}
-_GRAIN_SECONDS = 12e-6  # the least work that is worth handing to another core
-_POSITIVE: Any = validators.gt(0)
-_NOT_NEGATIVE: Any = [validators.ge(0), validators.lt(float("inf"))]
-
-
-@attrs.frozen
-class Rate:
-    """How fast one core does one family of ops. A GPU counts as one core."""
-
-    ops_per_second: float = attrs.field(default=float("inf"), validator=_POSITIVE)
-    bytes_per_second: float = attrs.field(default=float("inf"), validator=_POSITIVE)
-    fixed_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)
-    # How much each further core adds, as a share of the first.
-    scaling: float = attrs.field(default=0.0, validator=[validators.ge(0), validators.le(1)])
-    handoff_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # to wake further cores and await them
-
-    def time(self, ops: float, nbytes: float, cores: int) -> tuple[float, int]:
-        """The seconds that this work takes, and how many cores it keeps busy."""
-        serial = ops / self.ops_per_second + nbytes / self.bytes_per_second
-        helpers = min(max(serial / _GRAIN_SECONDS - 1, 0), cores - 1) if self.scaling else 0
-        overhead = self.fixed_seconds + self.handoff_seconds * min(helpers, 1)
-        return overhead + serial / (1 + helpers * self.scaling), 1 + round(helpers * self.scaling**0.5)
-
-
-@attrs.frozen(eq=False, kw_only=True)
-class Profile:
-    """One model of device. `kernels` are TensorFlow's own rates by op family, and `xla` those of compiled code."""
-
-    type: str = "CPU"
-    source: str = "given by the user"  # where the figures come from
-    cores: int = attrs.field(default=1, validator=_POSITIVE)
-    memory_bytes: float | None = attrs.field(default=None, validator=validators.optional(_POSITIVE))
-    step_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # to start and finish a step
-    call_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # to enter compiled code
-    argument_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # and for each tensor in or out
-    compile_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)  # for each compiled op, once
-    dtype_speed: dict[DType, float] = attrs.field(
-        factory=dict, validator=validators.deep_mapping(value_validator=_POSITIVE)
-    )
-    kernels: dict[str, Rate] = attrs.Factory(dict)
-    xla: dict[str, Rate] = attrs.Factory(dict)
-
-    def rate(self, families: Iterable[str], compiled: bool) -> Rate:
-        """The rate of the first of these families that has one. Compiled code falls back on TensorFlow's rates."""
-        tables = (self.xla, self.kernels) if compiled else (self.kernels,)
-        found = (table[family] for family in (*families, "default") for table in tables if family in table)
-        return next(found, Rate())
 
 
 @attrs.frozen
@@ -74,8 +31,8 @@ class Link:
     """The connection between any two devices that match the two names in `between`."""
 
     between: tuple[str, ...] = attrs.field(validator=[validators.min_len(2), validators.max_len(2)])
-    bytes_per_second: float = attrs.field(validator=_POSITIVE)
-    latency_seconds: float = attrs.field(default=0.0, validator=_NOT_NEGATIVE)
+    bytes_per_second: float = attrs.field(validator=POSITIVE)
+    latency_seconds: float = attrs.field(default=0.0, kw_only=True, validator=NOT_NEGATIVE)
 
     def seconds(self, nbytes: float) -> float:
         return self.latency_seconds + nbytes / self.bytes_per_second
@@ -85,9 +42,9 @@ class Link:
         return (a.specialises(first) and b.specialises(second)) or (a.specialises(second) and b.specialises(first))
 
 
-_SHARED_MEMORY = Link(("/", "/"), float("inf"), 5e-6)
-_PCIE = Link(("/", "/"), 25e9, 10e-6)  # about what 16 lanes of PCIe 4.0 deliver
-_ETHERNET = Link(("/", "/"), 1.25e9, 100e-6)  # 10 Gbit/s
+_SHARED_MEMORY = Link(("/", "/"), float("inf"), latency_seconds=5e-6)
+_PCIE = Link(("/", "/"), 25e9, latency_seconds=10e-6)  # about what 16 lanes of PCIe 4.0 deliver
+_ETHERNET = Link(("/", "/"), 1.25e9, latency_seconds=100e-6)  # 10 Gbit/s
 
 
 def _by_name(devices: Mapping[DeviceName, Profile]) -> dict[DeviceName, Profile]:
@@ -112,8 +69,8 @@ class Hardware:
         return Hardware(devices)
 
     @staticmethod
-    def read(path: Path) -> Hardware:
-        table = options.read_toml(path, FORMAT_VERSION)
+    def read(path: str | os.PathLike[str]) -> Hardware:
+        table = options.read_toml(Path(path), FORMAT_VERSION)
         try:
             return _from_table(options.structure(_File, table, "the file"))
         except UsageError as error:
@@ -138,29 +95,6 @@ def parse_device(text: str) -> DeviceName:
         ) from None
 
 
-@functools.cache
-def built_in_profile(name: str) -> Profile:
-    known = sorted(path.stem for path in _PROFILES.glob("*.toml"))
-    if name.lower() not in known:
-        raise UsageError(f"there is no profile {name!r}; the built-in ones are {', '.join(known)}")
-    profile = _profile(name, options.read_toml(_PROFILES / f"{name.lower()}.toml", FORMAT_VERSION))
-    return attrs.evolve(profile, cores=local_cores()) if profile.type == "CPU" else profile
-
-
-def local_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def profile_to_toml(profile: Profile, prefix: str = "") -> str:
-    """A profile's keys. Its tables are named after `prefix`."""
-    fields = attrs.asdict(profile, recurse=False)
-    lines = [f"{key} = {_toml(value)}" for key, value in fields.items() if not isinstance(value, dict | None)]
-    for key, table in fields.items():
-        if isinstance(table, dict) and table:
-            lines += ["", f"[{prefix}{key}]", *(f"{name} = {_toml(value)}" for name, value in table.items())]
-    return "\n".join(lines) + "\n"
-
-
 @attrs.frozen
 class _File:
     devices: list[dict[str, Any]]
@@ -175,7 +109,7 @@ class _DeviceEntry:
 
 
 def _from_table(file: _File) -> Hardware:
-    profiles = {name: _profile(name, table) for name, table in file.profiles.items()}
+    profiles = {name: profile_from_table(name, table) for name, table in file.profiles.items()}
     devices = {}
     for entry in (options.structure(_DeviceEntry, table, "a device") for table in file.devices):
         name = _full_name(entry.name)
@@ -192,34 +126,8 @@ def _from_table(file: _File) -> Hardware:
     return Hardware(devices, links)
 
 
-def _profile(name: str, table: Mapping[str, Any]) -> Profile:
-    """A profile may start from a built-in `base`, and give only what differs."""
-    from passman.clusters.virtual.work import FAMILIES
-
-    given = dict(table)
-    base = built_in_profile(str(given.pop("base"))) if "base" in given else Profile()
-    ready = attrs.asdict(base, recurse=False)
-    for key in ("kernels", "xla"):
-        rates = given.pop(key, {})
-        if not isinstance(rates, dict) or not all(isinstance(rate, dict) for rate in rates.values()):
-            raise UsageError(f"profiles.{name}.{key} must be a table of tables, one for each op family")
-        if unknown := rates.keys() - {"default", *FAMILIES}:
-            raise UsageError(f"profiles.{name}.{key} has no family {min(unknown)!r}{suggest(min(unknown), FAMILIES)}")
-        ready[key] = ready[key] | {
-            f: options.structure(Rate, r, f"profiles.{name}.{key}.{f}") for f, r in rates.items()
-        }
-    return options.structure(Profile, given, f"profiles.{name}", **ready)
-
-
 def _full_name(text: str) -> DeviceName:
     name = parse_device(text)
     if name.type is None:
         raise UsageError(f"the device {text!r} needs a type, as in {text.rstrip('/')}/device:CPU:0")
     return name.filled_from(attrs.evolve(LOCALHOST, id=0))
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, Rate):
-        changed = attrs.asdict(value, filter=lambda field, given: given != field.default)
-        return f"{{ {', '.join(f'{key} = {_toml(given)}' for key, given in changed.items())} }}"
-    return f"{value:.3g}" if isinstance(value, float) else json.dumps(value)

@@ -9,7 +9,7 @@ import attrs
 from passman.ir import Node
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class ReadyPolicy:
     """The op with the lowest priority number goes first. Among equals, the lowest weighted sum of the time at which it
     became ready and its place in the queue. Ties go to the node that comes first in the graph.
@@ -26,7 +26,7 @@ def _priority_attribute(node: Node) -> float:
 
 POLICIES = {
     "first-ready": ReadyPolicy(),
-    "fifo": ReadyPolicy(0.0, 1.0),
-    "lifo": ReadyPolicy(0.0, -1.0),
+    "fifo": ReadyPolicy(time_weight=0.0, queue_weight=1.0),
+    "lifo": ReadyPolicy(time_weight=0.0, queue_weight=-1.0),
     "priority": ReadyPolicy(priority=_priority_attribute),
 }

@@ -19,7 +19,8 @@ from passman.clusters.virtual.policies import ReadyPolicy
 from passman.clusters.virtual.repeats import repeats
 from passman.clusters.virtual.scheduler import Floats, Schedule, Tasks, schedule
 from passman.clusters.virtual.tasks import TaskGraph
-from passman.clusters.virtual.work import CONTROL, FAMILIES, VIEWS, Op, Work, total_bytes
+from passman.clusters.virtual.work import FAMILIES, Op, Work, total_bytes
+from passman.clusters.virtual.work_rules import CONTROL, VIEWS
 from passman.ir import DType, Node, TensorType, Value, calls, index, step
 from passman.ir.index import Ids, Mask
 from passman.ir.inference import Fact, Inference
@@ -199,9 +200,8 @@ class Run:
         times = [
             self._time(*key) for key in zip(*(axis.tolist() for axis in np.unravel_index(keys, shape)), strict=True)
         ]
-        return np.array([t.seconds for t in times], np.float64)[inverse], np.array([t.cores for t in times], np.int32)[
-            inverse
-        ]
+        seconds, cores = np.array([t.seconds for t in times], np.float64), np.array([t.cores for t in times], np.int32)
+        return seconds[inverse], cores[inverse]
 
     def _time(self, instance: int, device: int, mode: int) -> OpTime:
         op, work, estimator = self.ops.values[instance], self.work.values[instance], self.simulator.estimator
@@ -282,10 +282,8 @@ class Run:
         seconds: list[float] = []
         for n, port, target in distinct.tolist():
             value, source = self.graph.nodes[n].output(port), int(self.device[n])
-            nbytes, link = (
-                total_bytes([self.facts.type(value)]),
-                self.simulator.hardware.link(names[source], names[target]),
-            )
+            nbytes = total_bytes([self.facts.type(value)])
+            link = self.simulator.hardware.link(names[source], names[target])
             self.transfers.append(Transfer(value, source, target, nbytes, len(tasks.seconds) + len(seconds)))
             seconds.append(link.seconds(nbytes) * self.repeats[n])
         links = np.array([len(names) * (1 + t.source) + t.target for t in self.transfers], np.int32)

@@ -31,7 +31,13 @@ def _spans(run: Run, held: Floats, start: float, times: float, depth: int, is_cr
         node, device = run.graph.nodes[n], run.device[n]
         live = held + run.live[:, run.schedule.began[n]]
         yield Span(
-            *(node.name, node.op, names[device], float(starts[n]), float(times * run.node_seconds[n]), function, depth),
+            node.name,
+            node.op,
+            names[device],
+            float(starts[n]),
+            float(times * run.node_seconds[n]),
+            function=function,
+            depth=depth,
             repeats=max(round(times * run.repeats[n]), 1),
             is_critical=bool(critical[n]),
             is_compiled=bool(run.region[n] >= 0),
@@ -54,8 +60,8 @@ def _spans(run: Run, held: Floats, start: float, times: float, depth: int, is_cr
             lane,
             float(starts[task]),
             seconds,
-            function,
-            depth,
+            function=function,
+            depth=depth,
             is_critical=bool(critical[task]),
         )
 
@@ -70,7 +76,9 @@ def _entries(run: Run, start: float, times: float, depth: int, critical: Mask) -
         at, seconds = run.schedule.start[task] + inside[region], run.tasks.seconds[task] - inside[region]
         where = run.graph.nodes[n].name, "call", str(names[run.device[n]])
         when = float(start + times * at), float(times * seconds)
-        yield Span(*where, *when, run.body.name, depth, is_critical=bool(critical[task]), is_compiled=True)
+        yield Span(
+            *where, *when, function=run.body.name, depth=depth, is_critical=bool(critical[task]), is_compiled=True
+        )
 
 
 def _starts(run: Run) -> Floats:
