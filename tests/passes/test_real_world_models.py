@@ -65,11 +65,17 @@ def grown_in_a_branch(row):
     return tf.cond(row[0] < 100, lambda: tf.reduce_sum(grown(row), 0), lambda: row)
 
 
+def partly_filled(row):
+    kind = {"element_shape": [3], "element_dtype": tf.float32}
+    rows = tf.raw_ops.EmptyTensorList(max_num_elements=4, **kind)
+    return tf.raw_ops.TensorListStack(input_handle=tf.raw_ops.TensorListPushBack(input_handle=rows, tensor=row), **kind)
+
+
 def uneven(row):
     rows = tf.TensorArray(tf.float32, 2, infer_shape=False).write(0, row).write(1, row[:2])
     return tf.concat([rows.read(0), rows.read(1)], 0)
 
 
-@pytest.mark.parametrize("function", [grown, grown_in_a_loop, grown_in_a_branch, uneven])
+@pytest.mark.parametrize("function", [grown, grown_in_a_loop, grown_in_a_branch, partly_filled, uneven])
 def test_a_tensor_array_need_not_fit_a_dense_buffer(function, tmp_path):
     assert_answers_as_before(tmp_path, lambda x: function(tf.reduce_sum(x, 0)) + 1)

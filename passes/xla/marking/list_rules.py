@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from passman.ir import Body, DType, Graph, Module, Node, Tensor, analysis, calls, index
+from passman.ir import Body, DType, Graph, Module, Node, Tensor, Value, analysis, calls, index
 from passman.ir.index import Ids, Mask
 from passman.passes.xla import masks, ops
 from passman.passes.xla.lists import families, given_to_caller
 from passman.passes.xla.marking import reasons
 from passman.passes.xla.marking.candidates import Exclusions
+
+_UPDATES = frozenset({"Identity", "TensorListPopBack", "TensorListPushBack", "TensorListSetItem"})
 
 
 def exclude_unsized_lists(body: Body, out: Exclusions) -> None:
@@ -47,13 +49,21 @@ def _with_unsized_lists(module: Module) -> set[str]:
 
 
 def _unsized(body: Body, functions: set[str]) -> Mask:
-    """The nodes that make a list of no fixed size, let one grow (XLA would drop the item), or run such `functions`."""
+    """The nodes that need a list to have no fixed size, or that run such `functions`."""
     graph = body.graph
-    makers = index.is_op(graph, set(ops.LIST_MAKERS))
-    for n in np.flatnonzero(makers).tolist():
-        makers[n] = not _has_size(graph, graph.nodes[n])
+    found = index.is_op(graph, {*ops.LIST_MAKERS, "TensorListStack", "TensorListLength"})
+    for n in np.flatnonzero(found).tolist():
+        node = graph.nodes[n]
+        found[n] = not _has_size(graph, node) if node.op in ops.LIST_MAKERS else _began_empty(graph, node.inputs[0])
     growers: Mask = index.kinds(graph).map(lambda node: bool(node.attrs.get("resize_if_index_out_of_bounds")))
-    return makers | growers | masks.runs_any(body, functions)
+    return found | growers | masks.runs_any(body, functions)
+
+
+def _began_empty(graph: Graph, items: Value) -> bool:
+    """XLA would stack or count the whole buffer of such a list, however few items were pushed."""
+    while (node := graph[items]).op in _UPDATES or node.op in calls.WHILES:
+        items = node.inputs[items.port]
+    return node.op == "EmptyTensorList"
 
 
 def _has_size(graph: Graph, maker: Node) -> bool:

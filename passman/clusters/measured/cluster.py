@@ -49,7 +49,7 @@ class MeasuredCluster(Cluster):
         metadata={"help": "the error allowed, as a fraction of an output's largest value"},
     )
     timing_seconds: float = field(
-        default=4.0, validator=validators.ge(0), metadata={"help": "the time for one comparison, after loading"}
+        default=12.0, validator=validators.ge(0), metadata={"help": "the most time for one comparison, after loading"}
     )
     stop_early: bool = field(default=True, metadata={"help": "stop timing a candidate once its rank is known"})
     sessions: int = field(
