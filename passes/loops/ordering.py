@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
-from passman.ir import Body, Editor, Graph, Module, Node, index, sequencing
+from passman.ir import Body, Editor, Graph, Module, Node, Signature, index, sequencing
 from passman.ir.module import CALL
 from passman.passes.loops.effects import writes
 from passman.passes.rewriting import hazards
@@ -24,7 +24,7 @@ def finish(edit: Editor) -> Module:
 
 def reconcile(before: Body, module: Module) -> Module:
     after = sweep(module.body(before.name)).body(before.name)
-    return after.module.with_graphs({after.name: _Order(before.graph, after).restore()})
+    return after.module.with_graphs({after.name: _Order(before, after).restore()})
 
 
 def sweep(body: Body) -> Module:
@@ -40,16 +40,16 @@ def sweep(body: Body) -> Module:
 class _Order:
     """Sets of effects are integers, with one bit for each effect that is in both graphs."""
 
-    def __init__(self, before: Graph, after: Body) -> None:
+    def __init__(self, before: Body, after: Body) -> None:
         self.before, self.after = before, after
-        graph, written = after.graph, writes(after)
+        old, graph, written = before.graph, after.graph, writes(after)
         surviving = set(sequencing.names(graph, sequencing.effects(after) | written))
-        self.effects = [node.name for node in index.in_order(before) if node.name in surviving]
+        self.effects = [node.name for node in index.in_order(old) if node.name in surviving]
         self.bit = {name: 1 << position for position, name in enumerate(self.effects)}
         self.writes = sum(bit for name, bit in self.bit.items() if written[graph.ids[name]])
         self.earlier: dict[str, int] = {}
-        for node in index.in_order(before) if self.effects else ():
-            self.earlier[node.name] = self._union(self.earlier, _predecessors(before, node))
+        for node in index.in_order(old) if self.effects else ():
+            self.earlier[node.name] = self._union(self.earlier, _predecessors(old, node))
 
     def restore(self) -> Graph:
         graph, edit, now = self.after.graph, self.after.edit(), dict[str, int]()
@@ -60,13 +60,30 @@ class _Order:
             now[node.name] = has | needs
             if needs & ~has:
                 edit.update(node, controls=(*node.controls, *self._latest(needs & ~has)))
-        graph = edit.graph()
         if self.after.name is None:
-            return graph
+            signatures = {name: self._waiting(edit, name, now) for name in graph.signatures}
+            graph = edit.graph()
+            return graph if signatures == graph.signatures else graph.with_same_edges(signatures=signatures)
+        graph = edit.graph()
         call = graph.signatures[CALL]
-        lost = self._union(self.earlier, self.before.signatures[CALL].roots) & ~self._union(now, call.roots)
+        lost = self._union(self.earlier, self.before.graph.signatures[CALL].roots) & ~self._union(now, call.roots)
         targets = (*call.targets, *self._latest(lost))
         return graph.with_same_edges(signatures={CALL: attrs.evolve(call, targets=targets)}) if lost else graph
+
+    def _waiting(self, edit: Editor, name: str, now: dict[str, int]) -> Signature:
+        """A signature of the top graph, waiting for what it did. Unless its roots are exported, they may be new."""
+        old, new = self.before.graph.signatures[name], self.after.graph.signatures[name]
+
+        def lost(before: Iterable[str], after: Iterable[str]) -> list[str]:
+            return list(self._latest(self._union(self.earlier, before) & self.writes & ~self._union(now, after)))
+
+        outputs = dict(new.outputs)
+        for key, value in new.outputs.items():
+            if controls := lost([old.outputs[key].node], [value.node]):
+                dtype = self.before.dtype(old.outputs[key])
+                copy = edit.add("Identity", value, name=f"{value.node}/ordered", controls=controls, T=dtype)
+                outputs[key] = copy.output()
+        return attrs.evolve(new, outputs=outputs, targets=(*new.targets, *lost(old.targets, new.targets)))
 
     def _needs(self, name: str) -> int:
         """The effects that must still come before a node. An Enter waits on behalf of its frame."""
