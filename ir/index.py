@@ -162,7 +162,7 @@ def relabel(graph: Graph, *, attrs: Column[Attrs] | None = None, device: Column[
 class _Thawed:
     """A node's layout without its frozen `__setattr__`, which makes a node three times as slow to build."""
 
-    __slots__ = Node.__slots__
+    __slots__ = vars(Node)["__slots__"]
 
 
 def _relabelled(node: Node, values: Attrs, device: DeviceName) -> Node:

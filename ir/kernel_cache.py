@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
-from numba.core import caching, types
+from numba.core import caching
+from numba.core.types.containers import BaseTuple
 from numba.extending import is_jitted
 
 
@@ -45,7 +46,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
             yield from _codes(inner)
 
 
-def _named(names: list[str], scope: dict[str, Any]) -> Iterator[object]:
+def _named(names: list[str], scope: dict[str, Any]) -> Iterator[Any]:
     """What these names may stand for, alone or after a module's name and a dot."""
     for value in (scope[name] for name in names if name in scope):
         found = [vars(value).get(name) for name in names] if isinstance(value, ModuleType) else [value]
@@ -61,6 +62,6 @@ def _value(value: object) -> object:
 
 
 def _layout(kind: Any) -> object:
-    if not isinstance(kind, types.BaseTuple):
+    if not isinstance(kind, BaseTuple):
         return None
     return getattr(kind, "fields", None), [_layout(each) for each in kind]

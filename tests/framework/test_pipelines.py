@@ -81,8 +81,8 @@ def test_an_option_is_read_as_its_type_says_and_prints_back(option, expected):
     assert pipeline(str(found)) == found
 
 
-leaves = st.builds(Prune, st.booleans()) | st.builds(
-    Cut, st.lists(st.text(), max_size=2).map(tuple), signature=st.text()
+leaves = st.builds(Prune, sinks=st.booleans()) | st.builds(
+    Cut, inputs=st.lists(st.text(), max_size=2).map(tuple), signature=st.text()
 )
 pipelines = st.recursive(
     leaves,
