@@ -15,6 +15,12 @@ def run(script: str, *arguments: object) -> bool:
     return not subprocess.run([sys.executable, Path(__file__).with_name(script), *map(str, arguments)]).returncode
 
 
+def report_page(model: Path, folder: Path) -> bool:
+    options = ["-o", folder / model.name, "--report", page := folder / "report.html"]
+    subprocess.run([sys.executable, "-m", "passman", "opt", model, *options], check=True)
+    return run("report_page.py", page)
+
+
 def main(folder: Path) -> bool:
     zoo, others = folder / "zoo", folder / "others"
     if not others.exists() and not (
@@ -31,6 +37,8 @@ def main(folder: Path) -> bool:
         run("inference.py", "coverage", *sorted(set(zoo.glob("*.pb")) - set(zoo.glob("deep_*")))),
         run("scaling.py", zoo),
         run("large_variables.py"),
+        run("fuzzing.py", "--seeds", 5, "--zoo", zoo),
+        report_page(zoo / "densenet201_train.pb", folder),
     ]
     run("speed_up.py", others)  # the targets are for the zoo; these show whether its results carry over
     run("oracle.py", "accuracy", others)

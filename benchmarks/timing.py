@@ -35,15 +35,6 @@ def interleaved(contenders: Iterable[Callable[[], Mapping[str, float]]], rounds:
     return {name: statistics.median(figures) for name, figures in samples.items()}
 
 
-def medians(contenders: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
-    """Median seconds of each whole call, run in turn. Warm up first whatever compiles."""
-
-    def self_timing(name: str) -> Callable[[], dict[str, float]]:
-        return lambda: {name: timed(contenders[name])[0]}
-
-    return interleaved(map(self_timing, contenders), rounds)
-
-
 class Ratio(NamedTuple):
     """Two times in seconds, and the bounds that `numerator / denominator` should keep."""
 

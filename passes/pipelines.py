@@ -24,7 +24,8 @@ best-of{{margin=0.03}}(
     sequence{{title="compiling what pays"}}(
         {_PREPARE}, keep-if-cheaper{{margin=0.12}}(sequence{{title="XLA"}}(compile))
     ),
-    sequence{{title="unrolling"}}({_PREPARE}, unroll-loops, clean-up, batch-matmuls, merge-duplicates),
+    sequence{{title="unrolling"}}({_PREPARE}, unroll-loops, clean-up),
+    sequence{{title="unrolling and batching"}}({_PREPARE}, unroll-loops, clean-up, batch-matmuls, merge-duplicates),
     sequence{{title="compiling everything"}}(if-measured({_PREPARE}, {_COMPILE_ALL})),
 )
 """

@@ -20,7 +20,10 @@ from passman.cli.terminal import progress, say
 )
 @click.option("--seed", default=0, metavar="N", show_default=True, help="Another seed gives other models.")
 @click.option(
-    "--ops", metavar="OP,OP>OP,...", help="Favour these ops, or chains of them. Default: those that its source names."
+    "--favour",
+    "ops",
+    metavar="OP,OP>OP,...",
+    help="Favour these ops, or chains of them. Default: those that its source names.",
 )
 @click.option("--without", multiple=True, metavar="FEATURE,...", help="Leave out features, such as loops or variables.")
 @skip_option

@@ -132,7 +132,7 @@ def test_fuzz_on_the_command_line(tmp_path):
     assert replay(tmp_path / "test_it.py").check == "answers"
     assert "No failure: prune changed" in passman("fuzz", "prune", "-n", 10).output
     assert "never fired in 1 modules" in passman("fuzz", "none", "--seconds", 0).output
-    for mistake in (["--ops", "Rellu"], ["--without", "loop"], ["--skip", "valid"]):
+    for mistake in (["--favour", "Rellu"], ["--without", "loop"], ["--skip", "valid"]):
         assert passman("fuzz", "prune", *mistake).exit_code == 2
 
 

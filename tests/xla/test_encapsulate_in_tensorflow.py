@@ -427,3 +427,21 @@ def test_zoo_model(zoo_model, tmp_path):
     passman.write(module, tmp_path / zoo_model.name)
     answers = (referee.Runner(path, interface).answer for path in (tmp_path / zoo_model.name, zoo_model))
     assert referee.relative_error(*answers) < 1e-4
+
+
+@pytest.mark.parametrize("functional", [True, False], ids=["While", "Switch and Merge"])
+def test_a_loop_with_a_compiled_body_keeps_its_known_trip_count(functional):
+    was_functional = v1.control_flow_v2_enabled()
+    (v1.enable_control_flow_v2 if functional else v1.disable_control_flow_v2)()
+    try:
+        with tf.Graph().as_default() as graph:
+
+            def trip(i, x):
+                return i + 1, tf.debugging.check_numerics(work(x) * tf.cast(i + 1, tf.float32), "not compiled whole")
+
+            tf.identity(tf.while_loop(lambda i, x: i < 37, trip, [0, placeholder()])[1], "y")
+    finally:
+        (v1.enable_control_flow_v2 if was_functional else v1.disable_control_flow_v2)()
+    result = run(COMPILE, read(graph, fetches=["y"])).module
+    timeline = passman.load_cluster("virtual").run(result).timeline
+    assert {span.repeats for span in timeline if span.is_compiled} == {37}
