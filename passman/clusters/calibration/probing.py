@@ -49,6 +49,9 @@ def _elementwise() -> Iterator[tuple[str, Probe]]:
         if shape is not _IMAGES[1]:
             yield from ((family, Probe(op, (shape,))) for family, op in (unary | {"erfc": "Erfc"}).items())
             yield "divide", Probe("RealDiv", (shape, shape))
+    for size in (150_000, 250_000, 600_000):  # where work is first shared out, and with a result that needs new memory
+        yield "elementwise", Probe("Mul", ((), (size,)), can_compile=False)
+        yield "elementwise", Probe("AddV2", ((size,), (size,)), can_compile=False)
     for shape in _IMAGES[:3]:
         yield "pow", Probe("Pow", (shape, shape))
     for size in (96, 96 * 96, 192 * 384):
