@@ -75,3 +75,25 @@ def test_answers_and_variables_are_the_same(block, functional, marker, data):
     if (found := with_grappler(ir.to_bytes(module), runs)) != expected:
         assume(with_grappler(graph.SerializeToString(), runs) == expected)  # it breaks a few programs by itself
     assert found == expected
+
+
+ADD, WRITE = programs.Statement("add", 0, 0), programs.Statement("AssignVariableOp", 0, 0)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        [programs.Statement("cond", 0, 0, "", ([ADD, WRITE], [ADD, WRITE]))],
+        [WRITE, programs.Statement("cond", 0, 0, "", ([ADD, ADD], [ADD, ADD]))],
+        [WRITE, programs.Statement("while", 0, 0, "", ([ADD, ADD], [ADD]))],
+    ],
+    ids=["in a branch", "before a branch", "before a loop"],
+)
+def test_fetching_one_result_runs_no_write_that_only_another_waits_for(statements):
+    graph, values = programs.build([ADD, *statements, ADD, ADD], functional=True)
+    runs = [([values[-1]], {"x:0": [1, 2], "y:0": [2, 3]})]
+    signatures = {"main": signature(runs[0][1], ["out:0", "done:0"]), "one": signature(runs[0][1], runs[0][0])}
+    module = with_signatures(ir.from_bytes(graph.SerializeToString()), **signatures)
+    pipeline = "mark-for-compilation{strict,tensor_lists,min_size=1,exclude=[init*,state*]},encapsulate{min_size=1}"
+    result = run(pipeline, module, "CPU:0").module
+    assert with_grappler(ir.to_bytes(result), runs) == with_grappler(graph.SerializeToString(), runs)

@@ -5,6 +5,7 @@ vetting       the marked nodes that must stay outside
 entries       which entry points need each node
 literals      the constants that a call takes in
 handles       which variable a handle stands for
+partial       where fetching some results must not run a write
 counting      the arithmetic that counts a loop's trips
 spares        the values that a step computes and never uses
 outlining     a function and a call for each piece

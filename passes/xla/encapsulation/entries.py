@@ -40,7 +40,7 @@ def after_inner_feeds(graph: Graph) -> Ids:
 
 def exported_accesses(body: Body) -> Mask:
     """Exported reads and writes of variables. Loaders look at the ops themselves, not just at their names."""
-    accesses: Mask = index.kinds(body.graph).map(lambda node: node.op in _VARIABLE_READS or _changes_variable(node))
+    accesses: Mask = index.kinds(body.graph).map(lambda node: node.op in _VARIABLE_READS or changes_variable(node))
     return accesses & index.mask(body.graph, body.graph.exported)
 
 
@@ -122,7 +122,7 @@ def _has_lasting_effects(body: Body, node: Node) -> bool:
     return node.op not in _VARIABLE_READS | _VARIABLES | ops.STATEFUL_RANDOM and calls.has_effects(body.module, node)
 
 
-def _changes_variable(node: Node) -> bool:
+def changes_variable(node: Node) -> bool:
     return node.op in ops.WRITES or node.op in ops.MODIFIES or node.op.startswith(ops.MODIFYING_PREFIXES)
 
 

@@ -17,7 +17,7 @@ from passman.passes.xla import lists, masks, ops
 from passman.passes.xla.cycle_graph import OUTSIDE, frames
 from passman.passes.xla.deadness import liveness
 from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
-from passman.passes.xla.encapsulation import counting, entries, spares, vetting
+from passman.passes.xla.encapsulation import counting, entries, partial, spares, vetting
 from passman.passes.xla.encapsulation.handles import handles
 from passman.passes.xla.encapsulation.literals import large_literals, literals
 from passman.passes.xla.marks import COMPILE, xla_cluster
@@ -28,6 +28,7 @@ LIST = Reason("list-at-boundary", "stays outside {cluster}: a tensor list cannot
 SMALL = Reason("piece-too-small", "stays outside {cluster}: its piece of that XLA cluster is too small for a call")
 SHARED_READ = Reason("shared-read", "stays outside {cluster}: a call for values that the step never uses reads it too")
 COUNTER = Reason("loop-counter", "stays outside {cluster}: it counts the trips of a loop that is not compiled")
+OPTIONAL_WRITE = Reason("optional-write", "stays outside {cluster}: compiled, it could run a write that a fetch skips")
 FRAMES = Reason("tangled-loops", "stays outside {cluster}: the loops of this graph do not nest properly")
 CYCLE = Reason("cycle-split", "{cluster} becomes several calls: a path leaves it and comes back")
 
@@ -64,6 +65,7 @@ class Division:
             self._refuse(reason, refused)
         self._refuse(SHARED_READ, spares.reads_to_leave_out(self.body, self._cluster))
         self._refuse(COUNTER, counting.counters(self.body) & ~self._is_literal)
+        self._refuse(OPTIONAL_WRITE, partial.may_skip_a_write(self.body))
         piece = self._divide()
         self._refuse(SMALL, ~self._is_worth_a_call(piece))
         members = np.flatnonzero(self._is_member & ~self._is_literal)
