@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
@@ -10,7 +10,11 @@ settings.register_profile(
     "quick", max_examples=50, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile(
-    "long", settings.get_profile("quick"), max_examples=int(os.environ.get("EXAMPLES", "2000")), derandomize=False
+    "long",
+    settings.get_profile("quick"),
+    max_examples=int(os.environ.get("EXAMPLES", "2000")),
+    derandomize=False,
+    phases=set(Phase) - {Phase.explain},  # explaining a slow example holds back its report for minutes
 )
 settings.load_profile("quick")
 

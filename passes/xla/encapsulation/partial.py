@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from passman.ir import Body, Module, analysis, calls, index, walks
+from passman.ir import Body, Module, Node, analysis, calls, index, walks
 from passman.ir.index import Mask
 from passman.passes.xla import masks
 from passman.passes.xla.encapsulation.entries import changes_variable
@@ -35,7 +35,7 @@ def _exposed(module: Module) -> dict[str | None, Mask]:
         inner, edges = masks.runs_any(body, optional_writers), index.edges(graph)
         tainted, follows = walks.downstream(edges, writes | inner), np.zeros_like(writes)
         follows[edges.target[tainted[edges.source]]] = True
-        dissolved = inner | (follows & masks.runs_any(body, set(module.functions)))
+        dissolved = (inner | follows) & _runs_functions_for_several_results(body)
         entered.update(name for n in np.flatnonzero(dissolved) for name in calls.callees(module, graph.nodes[n]))
         on_the_way = tainted & walks.upstream(edges, dissolved, np.zeros_like(writes))
         exposed[body.name] = on_the_way | walks.downstream(edges, dissolved)
@@ -43,3 +43,11 @@ def _exposed(module: Module) -> dict[str | None, Mask]:
             optional_writers.add(function.name)
     whole = entered | calls.reachable(module, entered)
     return exposed | {name: np.ones(len(module.body(name).graph), np.bool_) for name in whole & module.functions.keys()}
+
+
+def _runs_functions_for_several_results(body: Body) -> Mask:
+    def holds(node: Node) -> bool:
+        ports = body.ports(node)
+        return bool(calls.callees(body.module, node)) and (ports is None or len(ports.outputs) > 1)
+
+    return index.kinds(body.graph).map(holds)
