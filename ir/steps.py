@@ -17,7 +17,7 @@ from passman.ir.types import DType, Shape
 INTERNAL = "passman/"  # starts the name of a signature that is not written as one
 STEP = f"{INTERNAL}step"
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
-_CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
+CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
 _VIEWS = frozenset(
     {"Identity", "IdentityN", "StopGradient", "NoOp", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Pack"}
     | {"Shape", "ShapeN", "Rank", "Size", "VariableShape", "TensorListLength", "TensorListElementShape"}
@@ -99,7 +99,7 @@ def _with_inputs(module: Module, signature: Signature, fed: Mapping[Value, Shape
 def _likely_fetches(graph: Graph, fed: set[str]) -> list[str]:
     """The sinks that depend on an input and on no checkpoint. That leaves out initializers and savers."""
     inputs = fed or _names(graph, index.is_op(graph, _PLACEHOLDERS))
-    checkpointing = index.descendants(graph, _names(graph, index.is_op(graph, _CHECKPOINT_OPS)))
+    checkpointing = index.descendants(graph, _names(graph, index.is_op(graph, CHECKPOINT_OPS)))
     sinks = (np.diff(index.edges(graph).out_start) == 0) & ~checkpointing
     computed = sinks & index.descendants(graph, inputs)
     if fed:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import attrs
 
 from passman import Context, Pass, Reason, option
-from passman.ir import Body, DeviceName, Editor, Graph, Module, Node, Tensor, analysis, calls, index, sequencing
+from passman.ir import Body, DeviceName, Editor, Graph, Module, Node, Tensor, analysis, calls, index, sequencing, steps
 from passman.passes.interfaces.declarations import implementations, with_alternatives
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import call_sites, in_order
@@ -113,7 +113,7 @@ def _function_objects(body: Body) -> str | None:
         return f"the function holds the unknown op {unknown[0]}"
     if ops & sequencing.CONTROL_FLOW:
         return "the function holds Switch/Merge control flow, whose dead nodes a call hides"
-    if ops & hazards.CHECKPOINT_OPS:
+    if ops & steps.CHECKPOINT_OPS:
         return "the function saves or restores a checkpoint, so there is nothing to gain"
     if any(node.attrs.get("shared_name") == "" for node in index.forms(body.graph).values):
         return "the function holds a resource that is known by its node's name"

@@ -8,7 +8,6 @@ import numpy as np
 from passman import Context, Pass, Reason, Remark, option
 from passman.ir import Editor, Graph, Module, Node, calls, index, sequencing, steps
 from passman.passes.interfaces.declarations import with_alternatives
-from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import predecessors
 
 UNUSED = Reason("unused", "it was removed: nothing needs it")
@@ -72,7 +71,7 @@ def _release_sinks(module: Module, context: Context) -> Module:
         return module
     computed = index.descendants(graph, (value.node for signature in declared for value in signature.inputs.values()))
     stateful = sequencing.downstream(graph, sequencing.effects(module.body()) | index.is_op(graph, {"VarHandleOp"}))
-    plumbing = (stateful & ~computed) | sequencing.downstream(graph, index.is_op(graph, hazards.CHECKPOINT_OPS))
+    plumbing = (stateful & ~computed) | sequencing.downstream(graph, index.is_op(graph, steps.CHECKPOINT_OPS))
     plumbing[np.fromiter((graph.ids[n] for n in graph.exported if _initializes(graph, graph[n])), np.intp)] = True
 
     kept = graph.feeds.union(sequencing.names(graph, plumbing), *(s.roots for s in graph.signatures.values()))

@@ -10,7 +10,6 @@ from passman.ir import Body, Graph, Node, analysis, calls, index, sequencing
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})  # these must be fed
 INPUT_OPS = PLACEHOLDERS | {"PlaceholderWithDefault", "_Arg"}  # a caller may supply their values
-CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
 # These overwrite their input, although nothing in their signatures says so.
 IN_PLACE_OPS = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
 # Attributes that describe a node without asking anything of whoever runs it.

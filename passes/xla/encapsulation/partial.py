@@ -33,8 +33,8 @@ def _exposed(module: Module) -> dict[str | None, Mask]:
             writers.add(function.name)
             writes &= ~index.ancestors(graph, function.targets)
         inner, edges = masks.runs_any(body, optional_writers), index.edges(graph)
-        tainted, follows = walks.downstream(edges, writes | inner), np.zeros_like(writes)
-        follows[edges.target[tainted[edges.source]]] = True
+        tainted = walks.downstream(edges, writes | inner)
+        follows = masks.readers(graph, tainted[edges.source])
         dissolved = (inner | follows) & _runs_functions_for_several_results(body)
         entered.update(name for n in np.flatnonzero(dissolved) for name in calls.callees(module, graph.nodes[n]))
         on_the_way = tainted & walks.upstream(edges, dissolved, np.zeros_like(writes))
