@@ -69,13 +69,13 @@ class DeviceName:
         """The job, replica and task alone."""
         return DeviceName(self.job, self.replica, self.task)
 
-    def specialises(self, other: DeviceName) -> bool:
-        """Whether every field that `other` sets is set and equal here."""
+    def satisfies(self, other: DeviceName) -> bool:
+        """Whether this name meets the pin `other`: every field that is set there is equal here."""
         return all(theirs is None or ours == theirs for ours, theirs in zip(self._fields, other._fields, strict=True))
 
     def is_compatible(self, other: DeviceName) -> bool:
         """Whether no field is set in both with different values."""
-        return self.filled_from(other).specialises(other)
+        return self.filled_from(other).satisfies(other)
 
     def filled_from(self, other: DeviceName) -> DeviceName:
         """This name, with its unset fields taken from `other`."""

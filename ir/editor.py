@@ -164,7 +164,7 @@ class Editor:
         else:
             self.remove(old, after=after)
 
-    def remove(self, node: str | Node, after: str | Node | None = None) -> None:
+    def remove(self, node: str | Node, *, after: str | Node | None = None) -> None:
         """Remove a node that nobody will read. Its control users wait for `after`, or else for what it waited for."""
         old = self.node(node)
         if self._is_named(old):

@@ -126,7 +126,7 @@ def in_order(graph: Graph) -> list[Node]:
     return [graph.nodes[n] for n in order(graph).tolist()]
 
 
-def ancestors(graph: Graph, roots: Iterable[str], stop: Iterable[str] = ()) -> Mask:
+def ancestors(graph: Graph, roots: Iterable[str], *, stop: Iterable[str] = ()) -> Mask:
     """The roots and all that they need. The walk includes a node in `stop` but not what only that node needs."""
     from passman.ir import walks
 

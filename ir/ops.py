@@ -36,10 +36,10 @@ class ArgDef:
 
     name: str
     dtype: DType | None = None
-    type_attr: str = ""
-    number_attr: str = ""
-    type_list_attr: str = ""
-    is_ref: bool = False
+    type_attr: str = field(default="", kw_only=True)
+    number_attr: str = field(default="", kw_only=True)
+    type_list_attr: str = field(default="", kw_only=True)
+    is_ref: bool = field(default=False, kw_only=True)
 
     def dtypes(self, values: Attrs) -> list[DType | None] | None:
         """One entry for each tensor, or None if `values` do not say how many there are."""
@@ -69,8 +69,8 @@ class OpDef:
     outputs: tuple[ArgDef, ...] = ()
     attrs: Mapping[str, AttrDef] = field(factory=dict, hash=False)
     defaults: Attrs = Attrs()
-    is_stateful: bool = False
-    is_commutative: bool = False
+    is_stateful: bool = field(default=False, kw_only=True)
+    is_commutative: bool = field(default=False, kw_only=True)
 
     def ports(self, values: Attrs) -> Ports | None:
         """The ports of a node with these attributes, or None if the attributes do not say how many there are."""

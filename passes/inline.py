@@ -125,7 +125,7 @@ def _site_objects(caller: Body, graph: Graph) -> str | None:
         return "a custom gradient captures tensors inside the function" if graph.exports else None
     # A function is placed softly, but a session refuses a top graph that names a device it lacks.
     known = (_EVERYWHERE, *index.devices(caller.graph).values)
-    pins = [pin for pin in index.devices(graph).values if not any(device.specialises(pin) for device in known)]
+    pins = [pin for pin in index.devices(graph).values if not any(device.satisfies(pin) for device in known)]
     return f"the top graph would come to need {pins[0]}" if pins else None
 
 

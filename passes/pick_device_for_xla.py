@@ -30,19 +30,21 @@ class PickDeviceForXla(BodyPass):
             device = self._pick(edit.body, cluster, devices)
             context.remark(PICKED, cluster=cluster, device=device)
             for node in members:
-                if not device.specialises(devices[node.name]):
+                if not device.satisfies(devices[node.name]):
                     context.remark(MOVED, node, cluster=cluster, device=device, old=devices[node.name])
                 edit.update(node, device=device)
 
     def _pick(self, body: Body, cluster: str, devices: Mapping[str, DeviceName]) -> DeviceName:
         try:
-            picked = pick_device_for_xla(dict.fromkeys(devices.values()), self.allow_mixing_unknown_and_cpu)
+            picked = pick_device_for_xla(
+                dict.fromkeys(devices.values()), allow_mixing_unknown_and_cpu=self.allow_mixing_unknown_and_cpu
+            )
         except DeviceClash as clash:
             first, second = (next(name for name, its in devices.items() if its == device) for device in clash.devices)
             cause = f"it is on {devices[first]} and {second!r} is on {devices[second]}, both in {cluster}"
             raise ModelError(f"{cause}, but {clash.why}", node=first, function=body.name) from None
         for name, device in devices.items():
-            if not picked.specialises(device) and has_resource_input_or_output(body.module, body.graph[name]):
+            if not picked.satisfies(device) and has_resource_input_or_output(body.module, body.graph[name]):
                 other = next(name for name, its in devices.items() if its == picked)
                 cause = f"its variable holds it on {device}, but {other!r} takes {cluster} to {picked}"
                 raise ModelError(cause, node=name, function=body.name)

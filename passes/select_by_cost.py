@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from passman import Context, Pass, Reason, option, registry
-from passman.alternatives import IMPLEMENTATIONS, Implementation
+from passman.implementations import Implementation
 from passman.ir import Body, Editor, Module, Node, calls, index
 from passman.passes.xla import marks
 
@@ -36,8 +36,8 @@ class SelectByCost(Pass):
         from passman.passes.by_cost import trials  # it imports Numba
 
         for name in self.skip:
-            registry.find(name, "implementation", IMPLEMENTATIONS)
-        names = [name for name in self.only or registry.plugins(IMPLEMENTATIONS) if name not in self.skip]
+            registry.find(name, "implementation", registry.IMPLEMENTATIONS)
+        names = [name for name in self.only or registry.plugins(registry.IMPLEMENTATIONS) if name not in self.skip]
         chooser = _Chooser(_load(names, context, is_asked_for=bool(self.only)), self.margin, context)
         in_step = trials.bodies_of_step(module)
 
@@ -117,7 +117,7 @@ def _load(names: list[str], context: Context, is_asked_for: bool) -> dict[str, I
     loaded = {}
     for name in names:
         try:
-            loaded[name] = registry.find(name, "implementation", IMPLEMENTATIONS).load()
+            loaded[name] = registry.find(name, "implementation", registry.IMPLEMENTATIONS).load()
         except registry.PluginError as error:
             if is_asked_for:
                 raise

@@ -11,7 +11,7 @@ import attrs
 from passman import Context, ModelError, Pass, Reason, option
 from passman.ir import Editor, Function, Module, Node, Tensor, calls, index, sequencing, step
 from passman.passes.interfaces import choosing
-from passman.passes.interfaces.choosing import Devices, Site
+from passman.passes.interfaces.choosing import Call, Devices
 from passman.passes.interfaces.declarations import (
     DEVICE_ATTRS,
     INTERFACE_ATTRS,
@@ -66,8 +66,8 @@ class _Selection:
     """One round of choices. Sites are keyed by function and call, and come with a device type or an excuse."""
 
     devices: Devices
-    decided: dict[tuple[str | None, str], tuple[Site, str]] = attrs.Factory(dict)
-    undecided: dict[tuple[str | None, str], tuple[Site, str]] = attrs.Factory(dict)
+    decided: dict[tuple[str | None, str], tuple[Call, str]] = attrs.Factory(dict)
+    undecided: dict[tuple[str | None, str], tuple[Call, str]] = attrs.Factory(dict)
 
     def edit(self, edit: Editor) -> None:
         body = edit.body
@@ -77,7 +77,7 @@ class _Selection:
             (self.undecided if why else self.decided)[body.name, site.call.name] = site, why or kind or ""
 
 
-def _switch(edit: Editor, site: Site, kind: str, devices: Devices) -> str | None:
+def _switch(edit: Editor, site: Call, kind: str, devices: Devices) -> str | None:
     """Point a site at the best implementation for this type of device, or say why not."""
     module = edit.body.module
     if site.current.interface in mismatches(module):
@@ -203,7 +203,7 @@ def _is_needed(module: Module, function: str | None, call: Node) -> bool:
     )
 
 
-def _lack(module: Module, site: Site, devices: Devices) -> Mapping[str, str] | None:
+def _lack(module: Module, site: Call, devices: Devices) -> Mapping[str, str] | None:
     op = choosing.missing_kernel(module, site.current.name, devices)
     types = " or ".join(sorted({str(device.type) for device in devices}))
     return {"interface": site.current.interface, "current": site.current.name, "op": op, "types": types} if op else None

@@ -22,9 +22,9 @@ from passman.ir.formats.writing import destination
 from passman.pipelines.combinators import Group
 from passman.results import Record
 
-__all__ = ["ALL", "Dump", "StopAfter", "diff"]
+__all__ = ["Dump", "StopAfter", "diff"]
 
-ALL = "all"
+_ALL = "all"
 
 
 def diff(before: ir.Module, after: ir.Module) -> str:
@@ -39,7 +39,7 @@ def diff(before: ir.Module, after: ir.Module) -> str:
 class Dump(Instrument):
     """Show the IR around the passes with these names, or around `all`: elided on standard output, or whole in files."""
 
-    sees_broken = True
+    precedes_verifier = True
 
     _dump_before: Collection[str] = attrs.field(default=(), alias="before")
     _dump_after: Collection[str] = attrs.field(default=(), alias="after")
@@ -84,7 +84,7 @@ class Dump(Instrument):
 
     @property
     def _wanted(self) -> set[str]:
-        return {*self._dump_before, *self._dump_after, *self._diff} - {ALL}
+        return {*self._dump_before, *self._dump_after, *self._diff} - {_ALL}
 
     def _dump(self, record: Record, when: str, module: ir.Module) -> None:
         if self.folder is None:
@@ -119,7 +119,7 @@ class StopAfter(Instrument):
 
 
 def _is_chosen(record: Record, names: Collection[str]) -> bool:
-    return (ALL in names and not isinstance(record.pass_, Group)) or not _names(record.pass_).isdisjoint(names)
+    return (_ALL in names and not isinstance(record.pass_, Group)) or not _names(record.pass_).isdisjoint(names)
 
 
 def _names(pass_: Pass) -> set[str]:

@@ -14,7 +14,8 @@ from passman.results import PassError, Record
 class Instrument:
     """Override any of these. The time that they take is not counted against the pass."""
 
-    sees_broken: ClassVar[bool] = False  # whether `after` comes before the verifier, and so before any price
+    # Whether `after` is called before the result is verified and priced, so that it sees an invalid module too.
+    precedes_verifier: ClassVar[bool] = False
 
     def allows(self, record: Record, module: ir.Module) -> bool:
         """Return False to skip the pass."""

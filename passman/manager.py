@@ -43,15 +43,22 @@ class PassManager:
             ir.verify(module)
         check_order(self.pipeline, module)
         prices = Prices(self.cluster)
-        built_in = [Verify()] * self._verify + [Price(prices)] * self._price
-        run = _Run(prices, sorted([*built_in, *self._instruments], key=lambda instrument: not instrument.sees_broken))
+        run = _Run(prices, list(self._instruments_in_order(prices)))
         with self.cluster:
             self.cluster.initialize(module)
             final = Context(run, Record(self.pipeline, depth=-1)).run(self.pipeline, module)
-            costs = run.measured(module, final) or [
-                prices.estimate(m) if self._price else None for m in (module, final)
-            ]
+            costs = run.measured(module, final)
+            if not costs and self._price:
+                costs = [prices.estimate(module), prices.estimate(final)]
         return Result(module, final, tuple(run.records), *costs)
+
+    def _instruments_in_order(self, prices: Prices) -> Iterator[Instrument]:
+        yield from (instrument for instrument in self._instruments if instrument.precedes_verifier)
+        if self._verify:
+            yield Verify()
+        if self._price:
+            yield Price(prices)
+        yield from (instrument for instrument in self._instruments if not instrument.precedes_verifier)
 
 
 @attrs.define
@@ -124,7 +131,9 @@ class Context:
     ) -> list[Cost | ClusterError]:
         """Prices on equal terms. With `confirm`, a cluster that can measure does."""
         with self._run.overhead():
-            prices = self._run.prices.compare(modules, confirm, budget_seconds, self.progress)
+            prices = self._run.prices.compare(
+                modules, confirm=confirm, budget_seconds=budget_seconds, progress=self.progress
+            )
         pairs = zip(modules, prices, strict=True)
         self._run.comparisons.append(
             [(m, price) for m, price in pairs if isinstance(price, Cost) and price.is_measured]

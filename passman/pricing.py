@@ -21,6 +21,7 @@ class Prices:
     def compare(
         self,
         modules: Sequence[Module],
+        *,
         confirm: bool,
         budget_seconds: float | None = None,
         progress: Callable[[str], object] = str,
@@ -28,8 +29,9 @@ class Prices:
         """Ask the estimator or, to `confirm`, the cluster itself."""
         estimator = self.cluster.estimator
         if confirm and estimator is not self.cluster:  # measurements compare only within one run
-            return self.cluster.compare(modules, budget_seconds, progress)
+            return self.cluster.compare(modules, budget_seconds=budget_seconds, progress=progress)
         if unpriced := list({id(m): m for m in modules if self._key not in m.analyses}.values()):
-            for module, price in zip(unpriced, estimator.compare(unpriced, budget_seconds, progress), strict=True):
+            prices = estimator.compare(unpriced, budget_seconds=budget_seconds, progress=progress)
+            for module, price in zip(unpriced, prices, strict=True):
                 module.analyses[self._key] = price
         return [module.analyses[self._key] for module in modules]

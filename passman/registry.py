@@ -1,4 +1,4 @@
-"""Find passes, pipelines and clusters through entry points. Nothing is imported until it is named."""
+"""Find passes, pipelines, implementations and clusters through entry points. Nothing is imported until it is named."""
 
 from __future__ import annotations
 
@@ -21,7 +21,12 @@ from passman.clusters import Cluster, Settings
 from passman.ir import PassmanError, UsageError
 from passman.ir.errors import suggest
 
-PASSES, PIPELINES, CLUSTERS = "passman.passes", "passman.pipelines", "passman.clusters"
+# The entry-point groups.
+PASSES = "passman.passes"
+PIPELINES = "passman.pipelines"
+IMPLEMENTATIONS = "passman.implementations"
+CLUSTERS = "passman.clusters"
+
 _names: dict[type[Pass], str] = {}
 
 

@@ -15,7 +15,6 @@ import click
 import pytest
 
 from passman import options, registry
-from passman.alternatives import IMPLEMENTATIONS
 from passman.cli import main
 from passman.pipelines.adapting import pass_class
 
@@ -115,7 +114,7 @@ def command_lines():
 
 
 def plugin_lines():
-    for group in (registry.PASSES, registry.PIPELINES, IMPLEMENTATIONS, registry.CLUSTERS):
+    for group in (registry.PASSES, registry.PIPELINES, registry.IMPLEMENTATIONS, registry.CLUSTERS):
         for plugin in (p for owners in registry.plugins(group).values() for p in owners if p.package == "passman"):
             yield f"[{group}] {plugin.name}"
             if group in (registry.PASSES, registry.CLUSTERS):

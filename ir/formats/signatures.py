@@ -18,8 +18,8 @@ def decode_op(message: Message) -> OpDef:
         tuple(map(_decode_arg, message.output_arg)),
         {attr.name: AttrDef(attr.type, _allowed(attr)) for attr in message.attr},
         Attrs({attr.name: decode(attr.default_value) for attr in message.attr if attr.HasField("default_value")}),
-        message.is_stateful,
-        message.is_commutative,
+        is_stateful=message.is_stateful,
+        is_commutative=message.is_commutative,
     )
 
 
@@ -46,7 +46,14 @@ def encode_op(op: OpDef, earlier: Message) -> Message:
 
 
 def _decode_arg(arg: Message) -> ArgDef:
-    return ArgDef(arg.name, DTYPES.get(arg.type), arg.type_attr, arg.number_attr, arg.type_list_attr, arg.is_ref)
+    return ArgDef(
+        arg.name,
+        DTYPES.get(arg.type),
+        type_attr=arg.type_attr,
+        number_attr=arg.number_attr,
+        type_list_attr=arg.type_list_attr,
+        is_ref=arg.is_ref,
+    )
 
 
 def _encode_args(args: Iterable[ArgDef], earlier: Iterable[Message]) -> list[Message]:

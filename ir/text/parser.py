@@ -224,8 +224,8 @@ class _Parser:
             params.append(Node(arg.name, "_Arg", attrs=Attrs(parameter_attrs(arg, len(params)) | said), device=device))
         cursor.expect("->")
         outputs = [self._argument() for _ in cursor.items("(", ")")]
-        flags = cursor.keyword("stateful"), cursor.keyword("commutative")
-        return OpDef(name, tuple(inputs), tuple(outputs), specs, Attrs(defaults), *flags), params
+        flags = {"is_stateful": cursor.keyword("stateful"), "is_commutative": cursor.keyword("commutative")}
+        return OpDef(name, tuple(inputs), tuple(outputs), specs, Attrs(defaults), **flags), params
 
     def _generics(self) -> tuple[dict[str, AttrDef], dict[str, Any]]:
         cursor = self.cursor
@@ -254,7 +254,7 @@ class _Parser:
         listed = self._variable() if cursor.keyword("list") else ""
         if cursor.at("["):
             parse_shape(cursor)
-        return ArgDef(name, dtype, variable, count, listed, is_ref)
+        return ArgDef(name, dtype, type_attr=variable, number_attr=count, type_list_attr=listed, is_ref=is_ref)
 
     def _variable(self) -> str:
         return self.cursor.name() if self.cursor.take("$") else ""

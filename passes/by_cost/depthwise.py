@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from passman.alternatives import Site, implementation
+from passman.implementations import Site, implementation
 from passman.ir import Value
 from passman.passes.by_cost.windows import Window, kernel_shape
 

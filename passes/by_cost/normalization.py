@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passman.alternatives import Site, implementation
+from passman.implementations import Site, implementation
 from passman.ir import DType, Value
 
 

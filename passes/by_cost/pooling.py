@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from passman.alternatives import Site, implementation
+from passman.implementations import Site, implementation
 from passman.ir import Value
 from passman.passes.by_cost.windows import Axis, Window
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy.typing as npt
 
-from passman.alternatives import Site, implementation
+from passman.implementations import Site, implementation
 from passman.ir import DType, Value
 from passman.passes.by_cost.windows import Window
 

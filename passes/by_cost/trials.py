@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from passman import ir
-from passman.alternatives import Implementation, Site
+from passman.implementations import Implementation, Site
 from passman.ir import Body, Editor, Module, Node, Value, analysis, calls, index
 from passman.ir.inference import Inference, infer, infer_step
 from passman.passes.rewriting.finding import call_sites

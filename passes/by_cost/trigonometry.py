@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from passman.alternatives import Site, implementation
+from passman.implementations import Site, implementation
 from passman.ir import DType, Editor, Function, Module, Node, Value
 
 # Below this, a multiple of half a turn has few enough bits for each product with a piece of pi to be exact.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from passman.alternatives import Site
+from passman.implementations import Site
 from passman.ir import DType, Value
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 import attrs
 
 from passman.ir import Body, DeviceName, Module, Node, analysis, calls, facts, index, sequencing
-from passman.passes.interfaces.declarations import Implementation, Role, implementations, interfaces
+from passman.passes.interfaces.declarations import Role, Version, implementations, interfaces
 from passman.passes.interfaces.retargeting import origin
 from passman.passes.rewriting.finding import call_sites
 from passman.placement import place
@@ -16,18 +16,18 @@ Devices = tuple[DeviceName, ...]
 
 
 @attrs.frozen
-class Site:
+class Call:
     """A call of an implementation. The backward calls that read a forward call share its site, and so its fate."""
 
     call: Node
-    current: Implementation
+    current: Version
     backwards: tuple[Node, ...] = ()
 
 
-def sites(body: Body) -> list[Site]:
+def sites(body: Body) -> list[Call]:
     is_site = index.kinds(body.graph).map(lambda node: called(body.module, node) is not None)
     nodes = map(body.graph.__getitem__, sequencing.names(body.graph, is_site))
-    found = {node.name: Site(node, current) for node in nodes if (current := called(body.module, node))}
+    found = {node.name: Call(node, current) for node in nodes if (current := called(body.module, node))}
     backwards = defaultdict[str, list[Node]](list)
     for name, site in list(found.items()):
         if site.current.role is Role.BACKWARD and site.call.inputs:
@@ -37,7 +37,7 @@ def sites(body: Body) -> list[Site]:
     return [attrs.evolve(site, backwards=tuple(backwards[name])) for name, site in found.items()]
 
 
-def called(module: Module, node: Node) -> Implementation | None:
+def called(module: Module, node: Node) -> Version | None:
     callee = calls.callee(module, node)
     return implementations(module).get(callee.name) if callee else None
 
@@ -50,12 +50,12 @@ def device_type(body: Body, node: Node, devices: Devices) -> str | None:
     return node.device.type if node.device.type in types else _placed_types(body, devices).get(node.name)
 
 
-def rivals(module: Module, current: Implementation) -> list[Implementation]:
+def rivals(module: Module, current: Version) -> list[Version]:
     """The other implementations that could take this one's place, in library order."""
     return [other for other in interfaces(module)[current.interface] if other.role is current.role and other != current]
 
 
-def choose(module: Module, current: Implementation, kind: str, devices: Devices) -> Implementation:
+def choose(module: Module, current: Version, kind: str, devices: Devices) -> Version:
     """The first that prefers this type of device, starting with the current one. Else the first that can run."""
     candidates = [current, *rivals(module, current)]
     preferring = (candidate for candidate in candidates if candidate.preferred_device == kind)
@@ -63,7 +63,7 @@ def choose(module: Module, current: Implementation, kind: str, devices: Devices)
     return next(preferring, None) or next(runnable, current)
 
 
-def backward_of(module: Module, forward: Implementation) -> Implementation | None:
+def backward_of(module: Module, forward: Version) -> Version | None:
     """The backward function that a forward one names. Failing that, the first that prefers the same device."""
     backwards = [other for other in interfaces(module)[forward.interface] if other.role is Role.BACKWARD]
     named = (other for other in backwards if other.name == forward.partner or other.partner == forward.name)

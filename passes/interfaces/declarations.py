@@ -22,7 +22,9 @@ class Role(enum.Enum):
 
 
 @attrs.frozen
-class Implementation:
+class Version:
+    """A function that implements an interface."""
+
     name: str
     interface: str
     role: Role
@@ -31,13 +33,13 @@ class Implementation:
 
 
 @analysis
-def implementations(module: Module) -> Mapping[str, Implementation]:
+def implementations(module: Module) -> Mapping[str, Version]:
     """Every function that declares an interface, in library order."""
     return {name: _describe(f) for name, f in module.functions.items() if first_text(f, INTERFACE_ATTRS)}
 
 
 @analysis
-def interfaces(module: Module) -> Mapping[str, list[Implementation]]:
+def interfaces(module: Module) -> Mapping[str, list[Version]]:
     members = defaultdict(list)
     for implementation in implementations(module).values():
         members[implementation.interface].append(implementation)
@@ -59,7 +61,7 @@ def mismatches(module: Module) -> Mapping[str, str]:
     """For each interface whose implementations cannot stand in for one another, how two of them differ."""
     found = {}
     for interface, members in interfaces(module).items():
-        first: dict[Role, Implementation] = {}
+        first: dict[Role, Version] = {}
         for member in members:
             other = first.setdefault(member.role, member)
             ours, theirs = (_shared_signature(module.functions[f.name], f.role) for f in (member, other))
@@ -85,8 +87,8 @@ def _spell(arg: ArgDef) -> str:
     return f"{'ref ' * arg.is_ref}{arg.number_attr and f'{arg.number_attr} x '}{kind}"
 
 
-def _describe(function: Function) -> Implementation:
+def _describe(function: Function) -> Version:
     has_backward, has_forward = (name in function.attrs for name in PARTNER_ATTRS)
     role = Role.FORWARD if has_backward else Role.BACKWARD if has_forward else Role.INFERENCE
     interface, device = first_text(function, INTERFACE_ATTRS), first_text(function, DEVICE_ATTRS)
-    return Implementation(function.name, interface, role, device, first_text(function, PARTNER_ATTRS))
+    return Version(function.name, interface, role, device, first_text(function, PARTNER_ATTRS))

@@ -17,7 +17,7 @@ class DeviceClash(ModelError):
         self.why, self.devices = cause, devices
 
 
-def pick_device_for_xla(names: Iterable[DeviceName | str], allow_mixing_unknown_and_cpu: bool = False) -> DeviceName:
+def pick_device_for_xla(names: Iterable[DeviceName | str], *, allow_mixing_unknown_and_cpu: bool = False) -> DeviceName:
     """The GPU among these devices, else the one of another type, else the CPU.
 
     Two CPU names, or two GPU names, are one device if one specialises the other. Any other type is *unknown*: it never
@@ -39,10 +39,10 @@ def pick_device_for_xla(names: Iterable[DeviceName | str], allow_mixing_unknown_
     raise DeviceClash("there is no device to pick from")
 
 
-def can_pick_device_for_xla(names: Iterable[DeviceName | str], allow_mixing_unknown_and_cpu: bool = False) -> bool:
+def can_pick_device_for_xla(names: Iterable[DeviceName | str], *, allow_mixing_unknown_and_cpu: bool = False) -> bool:
     """Whether `pick_device_for_xla` finds a device. An empty or malformed name is still an error."""
     try:
-        pick_device_for_xla(names, allow_mixing_unknown_and_cpu)
+        pick_device_for_xla(names, allow_mixing_unknown_and_cpu=allow_mixing_unknown_and_cpu)
     except DeviceClash:
         return False
     return True
@@ -57,9 +57,9 @@ def _distinct(names: Iterable[DeviceName | str]) -> list[DeviceName]:
 
 
 def _narrower(first: DeviceName, second: DeviceName, device_type: str | None) -> DeviceName:
-    if device_type and first.specialises(second):
+    if device_type and first.satisfies(second):
         return first
-    if device_type and second.specialises(first):
+    if device_type and second.satisfies(first):
         return second
     several = f"{device_type}s" if device_type else "devices that are neither CPU nor GPU"
     raise DeviceClash(f"one XLA cluster cannot span two {several}", first, second)

@@ -12,7 +12,6 @@ import attrs
 import click
 
 from passman import options, registry
-from passman.alternatives import IMPLEMENTATIONS
 from passman.cli.terminal import say
 from passman.clusters import Settings
 from passman.pipelines.adapting import as_pass, pass_class
@@ -21,7 +20,7 @@ from passman.pipelines.printing import value_to_text
 _SECTIONS = {
     "Passes": registry.PASSES,
     "Pipelines": registry.PIPELINES,
-    "Implementations": IMPLEMENTATIONS,
+    "Implementations": registry.IMPLEMENTATIONS,
     "Clusters": registry.CLUSTERS,
 }
 _SHARING_NAMES = (registry.PASSES, registry.PIPELINES)
@@ -55,7 +54,7 @@ def _describe(plugin: registry.Plugin, group: str, in_full: bool) -> None:
     say(f"  {plugin.name} ({plugin.package}{clash})", "bold")
     try:
         found = plugin.load()
-        if group == IMPLEMENTATIONS:
+        if group == registry.IMPLEMENTATIONS:
             _print_text(_summary(found.build, in_full), f"for {', '.join(sorted(found.ops))}")
         elif group == registry.CLUSTERS or callable(found):
             factory = found if group == registry.CLUSTERS else pass_class(found)

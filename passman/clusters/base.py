@@ -76,7 +76,7 @@ class Cluster(abc.ABC):
         """The cost of one step."""
 
     def compare(
-        self, modules: Sequence[Module], budget_seconds: float | None = None, progress: Callable[[str], object] = str
+        self, modules: Sequence[Module], *, budget_seconds: float | None = None, progress: Callable[[str], object] = str
     ) -> list[Cost | ClusterError]:
         """Price several modules on equal terms. One that fails gets an error in its place.
 

@@ -41,12 +41,12 @@ class Cost:
     noise_seconds: float = field(default=0.0, kw_only=True)
     is_measured: bool = field(default=False, kw_only=True)
     assumptions: tuple[str, ...] = field(default=(), kw_only=True)
-    # Gives the timeline, which is built only if someone looks.
-    trace: Callable[[], Sequence[Span]] = field(default=tuple, kw_only=True, eq=False, repr=False)
+    # Called only if someone looks at `timeline`.
+    make_timeline: Callable[[], Sequence[Span]] = field(default=tuple, kw_only=True, eq=False, repr=False)
 
     @functools.cached_property
     def timeline(self) -> Sequence[Span]:
-        return self.trace()
+        return self.make_timeline()
 
     def beats(self, other: Cost, margin: float = 0.0) -> bool:
         """Whether this is better by more than the noise, and by more than the fraction `margin`."""

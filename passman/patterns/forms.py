@@ -91,7 +91,7 @@ def value(name: str | None = None) -> Pattern:
     return _Any() if name is None else _Any().named(name)
 
 
-def const(name: str | None = None, equal_to: npt.ArrayLike | None = None) -> Pattern:
+def const(name: str | None = None, *, equal_to: npt.ArrayLike | None = None) -> Pattern:
     """A `Const` that nobody feeds. A scalar `equal_to` must equal every element, and an array the whole."""
     return _Const(equal_to) if name is None else _Const(equal_to).named(name)
 
@@ -194,7 +194,7 @@ class _Op(Pattern):
             return False
         if node is root:
             return True
-        is_beside_root = root.device.specialises(node.device) and set(node.colocated_with) <= {*root.colocated_with}
+        is_beside_root = root.device.satisfies(node.device) and set(node.colocated_with) <= {*root.colocated_with}
         return is_beside_root and not calls.has_effects(body.module, node)
 
 

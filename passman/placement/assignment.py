@@ -21,7 +21,7 @@ from passman.placement.steps import Conflict
 from passman.placement.traits import Role, Traits, inspected_callee, traits_of
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """What a caller decides for a function: the default device, and by node id where its resource parameters live."""
 
     default: ir.DeviceName | None = None
@@ -55,7 +55,7 @@ class Solution:
 
 
 @ir.analysis
-def unanimous(body: ir.Body, target: Target, site: Site) -> ir.DeviceName | None:
+def unanimous(body: ir.Body, target: Target, site: CallSite) -> ir.DeviceName | None:
     """The device that every node would choose by itself, if there is one. Then no tie or heuristic can matter."""
     choice = common_choice(body.module, body.graph, target, site.default)
     return choice if all(device is choice for _, device in site.resources) else None
@@ -77,13 +77,13 @@ def _first_choice(
 ) -> ir.DeviceName | None:
     """None unless such a node is simple: it has a kernel, its pin is met, and it keeps no other on the CPU."""
     options = candidates(kind.limits(pin), target, default)
-    if not (kind.has_kernel and options and options[0].specialises(pin)):
+    if not (kind.has_kernel and options and options[0].satisfies(pin)):
         return None
     return None if (kind.is_host_list or kind.makes_host_variant) and options[0].type != "CPU" else options[0]
 
 
 @ir.analysis
-def solve(body: ir.Body, target: Target, site: Site) -> Solution:
+def solve(body: ir.Body, target: Target, site: CallSite) -> Solution:
     from passman.placement import kernels
 
     layout = lay_out(body.module, body.graph)
@@ -115,7 +115,7 @@ def _final_limits(groups: Groups, group: index.Ids) -> index.Column[Limits]:
     return index.Column(list(numbers), ids[group])
 
 
-def _last_resort(limits: Limits, target: Target, site: Site) -> tuple[ir.DeviceName, ...]:
+def _last_resort(limits: Limits, target: Target, site: CallSite) -> tuple[ir.DeviceName, ...]:
     return candidates(Limits(limits.types, attainable(limits.requested, limits.types, target)), target, site.default)
 
 

@@ -38,7 +38,7 @@ def of_group(chains: Chains, root: int) -> Conflict:
     holders: dict[Limits, dict[int, Fact]] = {}
     for n in sorted(chains.search([root])):
         for fact in chains.facts(n):
-            if wanted.specialises(fact.limits.requested):  # any other pin has been overridden
+            if wanted.satisfies(fact.limits.requested):  # any other pin has been overridden
                 holders.setdefault(fact.limits, {}).setdefault(n, fact)
     for limits, held in holders.items():
         name = limits.requested.address_space if target.soft else limits.requested

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from passman import ir
 from passman.placement import conflicts
-from passman.placement.assignment import Site, Solution
+from passman.placement.assignment import CallSite, Solution
 from passman.placement.chains import list_devices
 from passman.placement.groups import Clash, Link
 from passman.placement.limits import Limits, candidates
@@ -24,7 +24,7 @@ _HEURISTICS = {
 class Explainer:
     """Searches are kept for each group, so that explaining every node takes little longer than explaining one."""
 
-    def __init__(self, solution: Solution, site: Site) -> None:
+    def __init__(self, solution: Solution, site: CallSite) -> None:
         self._solution, self._site = solution, site
         self._chains, self._groups, self._target = solution.chains, solution.groups, solution.groups.target
         self._searches: dict[object, tuple[dict[int, Fact], dict[int, Link | None]]] = {}
@@ -39,19 +39,19 @@ class Explainer:
         limits, device = self._groups.limits_of(root), self._target.devices[self._solution.device[n]]
         steps = [fact.steps[-1] for fact in self._chains.facts(n) if fact.steps[0].kind == "pin"]
         steps += self._pins(n, limits)
-        if not (limits.requested.type and device.specialises(limits.requested)):
+        if not (limits.requested.type and device.satisfies(limits.requested)):
             steps += self._nearest(n, "types", lambda fact: self._favours(fact.limits, limits))
         for clash in self._ignored.get(n, ()):
             cause = conflicts.of_clash(self._chains, clash).cause
             steps.append(self._chains.step("ignored-tie", n, f"had a tie that soft placement gave up: {cause}"))
-        if not device.specialises(limits.requested):
+        if not device.satisfies(limits.requested):
             steps.append(self._relaxation(n, limits))
         return tuple(dict.fromkeys([*steps, *self._choice(n, root, limits, device)]))
 
     def _pins(self, n: int, limits: Limits) -> Iterator[Step]:
         """The pins that make up the group's name and, if this node's own was lost, one that it clashed with."""
         pin, explained = self._groups.graph.nodes[n].device, ir.DeviceName()
-        if limits.requested.specialises(pin):
+        if limits.requested.satisfies(pin):
             explained = pin
         else:
             yield from self._nearest(n, pin, lambda fact: not fact.limits.requested.is_compatible(pin))
@@ -59,7 +59,7 @@ class Explainer:
 
             def adds(fact: Fact) -> bool:
                 name = fact.limits.requested
-                return limits.requested.specialises(name) and not explained.specialises(name)
+                return limits.requested.satisfies(name) and not explained.satisfies(name)
 
             yield from self._nearest(n, ("adds", explained), adds)
 

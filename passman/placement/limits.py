@@ -43,7 +43,7 @@ class Target:
 
     def matching(self, name: DeviceName, types: Types) -> list[DeviceName]:
         kinds = dict(types)
-        return [device for device in self.devices if device.type in kinds and device.specialises(name)]
+        return [device for device in self.devices if device.type in kinds and device.satisfies(name)]
 
 
 @functools.lru_cache(maxsize=64)
@@ -127,9 +127,9 @@ def _are_firmly_compatible(ours: Limits, theirs: Limits) -> bool:
 
 def _merge_names(ours: DeviceName, theirs: DeviceName, soft: bool) -> DeviceName | None:
     merged = ours.filled_from(theirs)
-    if merged.specialises(theirs):
+    if merged.satisfies(theirs):
         return merged
-    if not soft or not merged.specialises(theirs.address_space):
+    if not soft or not merged.satisfies(theirs.address_space):
         return None
     return attrs.evolve(merged, id=None) if theirs.type in (None, merged.type) else merged.address_space
 

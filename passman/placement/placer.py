@@ -10,7 +10,7 @@ import numpy as np
 from passman import ir
 from passman.base import Property
 from passman.ir import index
-from passman.placement.assignment import Site, Solution, solve, unanimous
+from passman.placement.assignment import CallSite, Solution, solve, unanimous
 from passman.placement.explaining import Explainer
 from passman.placement.limits import Target, target_of
 from passman.placement.sites import MAX_SITES, sites_of, sole_device
@@ -26,7 +26,7 @@ class Placement:
     body: ir.Body
     device: index.Column[ir.DeviceName]
     _target: Target = attrs.field(repr=False)
-    _sites: tuple[Site, ...] = attrs.field(repr=False)
+    _sites: tuple[CallSite, ...] = attrs.field(repr=False)
     _solutions: list[Solution] = attrs.field(repr=False)  # for the sites at which the nodes were not unanimous
 
     def device_of(self, name: str) -> ir.DeviceName:
@@ -47,7 +47,7 @@ class Placement:
     def moved(self) -> index.Mask:
         """The nodes that are not where their pins ask. `explain` says why."""
         pins, devices = index.devices(self.body.graph), self.device
-        unmet = np.array([[not device.specialises(pin) for device in devices.values] for pin in pins.values], np.bool_)
+        unmet = np.array([[not device.satisfies(pin) for device in devices.values] for pin in pins.values], np.bool_)
         moved: index.Mask = unmet.reshape(len(pins.values), len(devices.values))[pins.ids, devices.ids]
         return moved
 
@@ -100,7 +100,7 @@ def _place(body: ir.Body, target: Target) -> Placement:
     return Placement(body, device, target, sites, solutions)
 
 
-def _devices(body: ir.Body, target: Target, site: Site) -> index.Ids:
+def _devices(body: ir.Body, target: Target, site: CallSite) -> index.Ids:
     if everywhere := unanimous(body, target, site):
         return np.full(len(body.graph), target.devices.index(everywhere), np.int32)
     return solve(body, target, site).device[: len(body.graph)]

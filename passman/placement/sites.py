@@ -10,31 +10,31 @@ import numpy as np
 
 from passman import ir
 from passman.ir import calls, index
-from passman.placement.assignment import Site, common_choice, solve, unanimous
+from passman.placement.assignment import CallSite, common_choice, solve, unanimous
 from passman.placement.limits import Limits, Target, candidates
 
 MAX_SITES = 16  # for one function; with more, all that depends on the caller is left open
 
 
-def sites_of(body: ir.Body, target: Target) -> tuple[Site, ...]:
+def sites_of(body: ir.Body, target: Target) -> tuple[CallSite, ...]:
     """The distinct sites of a body. A function that nothing calls has the site of an eager call."""
     if body.name is None:
-        return (Site(),)
+        return (CallSite(),)
     eager = _eager_site(target)
     is_settled = sole_device(body.module, target) or (len(target.devices) == 1 and unanimous(body, target, eager))
     return (eager,) if is_settled else _all_sites(body.module, target)[body.name]
 
 
 @functools.lru_cache(maxsize=64)
-def _eager_site(target: Target) -> Site:
-    return Site(candidates(Limits(target.types), target)[0])
+def _eager_site(target: Target) -> CallSite:
+    return CallSite(candidates(Limits(target.types), target)[0])
 
 
 @ir.analysis
 def sole_device(module: ir.Module, target: Target) -> ir.DeviceName | None:
     """The default device, if every node goes there. Then all callers are alike, and none need be looked for."""
     default = _eager_site(target).default
-    is_sole = unanimous(module.body(), target, Site()) is default
+    is_sole = unanimous(module.body(), target, CallSite()) is default
     return default if is_sole and common_choice(module, library_nodes(module), target, default) is default else None
 
 
@@ -45,12 +45,12 @@ def library_nodes(module: ir.Module) -> ir.Graph:
 
 
 @ir.analysis
-def _all_sites(module: ir.Module, target: Target) -> Mapping[str | None, tuple[Site, ...]]:
-    sites: dict[str | None, dict[Site, None]] = {body.name: {} for body in module.bodies()}
+def _all_sites(module: ir.Module, target: Target) -> Mapping[str | None, tuple[CallSite, ...]]:
+    sites: dict[str | None, dict[CallSite, None]] = {body.name: {} for body in module.bodies()}
     running = {None, *calls.reachable(module, [None])}
     callers_first = dict.fromkeys([None, *reversed(calls.bottom_up(module)), *module.functions])
     for root in callers_first:
-        work = [] if sites[root] else [(root, _eager_site(target) if root else Site())]
+        work = [] if sites[root] else [(root, _eager_site(target) if root else CallSite())]
         while work:
             caller, site = work.pop()
             if site not in sites[caller] and len(sites[caller]) <= MAX_SITES:
@@ -61,7 +61,7 @@ def _all_sites(module: ir.Module, target: Target) -> Mapping[str | None, tuple[S
     return {name: tuple(found) for name, found in sites.items()}
 
 
-def _calls(body: ir.Body, target: Target, site: Site) -> Iterator[tuple[str | None, Site]]:
+def _calls(body: ir.Body, target: Target, site: CallSite) -> Iterator[tuple[str | None, CallSite]]:
     module = body.module
     if not calls.call_graph(module)[body.name]:
         return
@@ -83,7 +83,10 @@ def _calls(body: ir.Body, target: Target, site: Site) -> Iterator[tuple[str | No
                 # Every op that calls a function passes its own inputs on in order, with captured ones last.
                 params = _resource_params(module.functions[callee].graph)
                 is_known = knows_its_resources and len(params) <= len(homes)
-                yield callee, Site(device(n), tuple(zip(params[::-1], homes[::-1], strict=False)) if is_known else ())
+                yield (
+                    callee,
+                    CallSite(device(n), tuple(zip(params[::-1], homes[::-1], strict=False)) if is_known else ()),
+                )
 
 
 def _origin(graph: ir.Graph, value: ir.Value) -> int:

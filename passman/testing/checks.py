@@ -157,7 +157,7 @@ class _Case:
 class _LastResult(Instrument):
     """Keeps a module that the verifier is about to reject."""
 
-    sees_broken = True
+    precedes_verifier = True
     pass_: Pass | None = None
     module: Module | None = None
 

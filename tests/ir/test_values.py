@@ -51,7 +51,7 @@ def test_any_text_is_a_device_name_or_a_clean_error(text):
 @given(devices, devices)
 def test_compatible_device_names_merge_into_one_that_specialises_both(a, b):
     merged = a.filled_from(b)
-    assert merged.specialises(a)
+    assert merged.satisfies(a)
     assert a.is_compatible(b) == b.is_compatible(a) == (merged == b.filled_from(a))
 
 

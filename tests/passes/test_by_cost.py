@@ -7,7 +7,6 @@ from tensorflow_runs import run_step
 
 import passman
 from passman import ir, registry
-from passman.alternatives import IMPLEMENTATIONS
 from passman.clusters.virtual import Hardware, Profile, Rate, VirtualCluster
 from passman.passes.xla import marks
 
@@ -74,7 +73,7 @@ def forced(name, module):
 
 
 def test_every_built_in_implementation_has_cases():
-    assert set(CASES) == set(registry.plugins(IMPLEMENTATIONS))
+    assert set(CASES) == set(registry.plugins(registry.IMPLEMENTATIONS))
 
 
 @pytest.mark.parametrize(

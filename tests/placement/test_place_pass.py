@@ -160,5 +160,5 @@ def test_a_portable_public_graph_stays_as_it_is(public_graph, cluster):
     result = run(f"select-implementation,{UNMET}", module, *cluster)
     nodes = [node for body in module.bodies() for node in body]
     offers_choice = any("api_implements" in function.attrs for function in module.functions.values())
-    if not offers_choice and all(ir.DeviceName.parse(TASK + "CPU:0").specialises(node.device) for node in nodes):
+    if not offers_choice and all(ir.DeviceName.parse(TASK + "CPU:0").satisfies(node.device) for node in nodes):
         assert result.module is module

@@ -76,7 +76,7 @@ def test_mistakes_are_usage_errors(command, result, tmp_path):
 
 def test_spans_that_overlap_go_on_separate_threads_of_a_trace(tmp_path):
     spans = [Span(name, "Tanh", "cpu", start, 2.0) for name, start in [("a", 0.0), ("b", 1.0), ("c", 2.0)]]
-    write_trace(Cost(4.0, trace=lambda: spans), tmp_path / "trace.json")
+    write_trace(Cost(4.0, make_timeline=lambda: spans), tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["tid"] for event in events if event["ph"] == "X"] == [0, 1, 0]
 

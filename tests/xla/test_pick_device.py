@@ -15,7 +15,7 @@ CPU, CPU1, GPU, GPU1, TPU, XLA_CPU = (
 
 def picked(names, mixing):
     try:
-        return pick_device_for_xla(names, mixing).spelling
+        return pick_device_for_xla(names, allow_mixing_unknown_and_cpu=mixing).spelling
     except DeviceClash:
         return None
 
@@ -44,7 +44,7 @@ def picked(names, mixing):
 def test_truth_table(names, unmixed, mixed):
     for mixing, expected in [(False, unmixed), (True, mixed)]:
         assert picked(names, mixing) == expected
-        assert can_pick_device_for_xla(names, mixing) == (expected is not None)
+        assert can_pick_device_for_xla(names, allow_mixing_unknown_and_cpu=mixing) == (expected is not None)
 
 
 @pytest.mark.parametrize("pick", [pick_device_for_xla, can_pick_device_for_xla])

@@ -29,6 +29,7 @@ SMALL = Reason("piece-too-small", "stays outside {cluster}: its piece of that XL
 SHARED_READ = Reason("shared-read", "stays outside {cluster}: a call for values that the step never uses reads it too")
 COUNTER = Reason("loop-counter", "stays outside {cluster}: it counts the trips of a loop that is not compiled")
 OPTIONAL_WRITE = Reason("optional-write", "stays outside {cluster}: compiled, it could run a write that a fetch skips")
+OPTIONAL_FEED = Reason("optional-feed", "stays outside {cluster}: compiled, it could need a feed that a fetch does not")
 FRAMES = Reason("tangled-loops", "stays outside {cluster}: the loops of this graph do not nest properly")
 CYCLE = Reason("cycle-split", "{cluster} becomes several calls: a path leaves it and comes back")
 
@@ -66,6 +67,7 @@ class Division:
         self._refuse(SHARED_READ, spares.reads_to_leave_out(self.body, self._cluster))
         self._refuse(COUNTER, counting.counters(self.body) & ~self._is_literal)
         self._refuse(OPTIONAL_WRITE, partial.may_skip_a_write(self.body))
+        self._refuse(OPTIONAL_FEED, partial.may_skip_a_feed(self.body))
         piece = self._divide()
         self._refuse(SMALL, ~self._is_worth_a_call(piece))
         members = np.flatnonzero(self._is_member & ~self._is_literal)
@@ -168,13 +170,13 @@ def _one_device(pins: Collection[tuple[DeviceName, bool]]) -> DeviceName | None:
     """The pin for a call whose members have these pins, or None if there is none."""
     devices = [device for device, _ in pins]
     merged = functools.reduce(DeviceName.filled_from, devices, NO_DEVICE)
-    if all(map(merged.specialises, devices)):
+    if all(map(merged.satisfies, devices)):
         return next((device for device in devices if device == merged), merged)
     try:
         picked = pick_device_for_xla(devices)
     except DeviceClash:
         return None
-    return picked if all(picked.specialises(device) for device, is_held in pins if is_held) else None
+    return picked if all(picked.satisfies(device) for device, is_held in pins if is_held) else None
 
 
 def _with_frames(graph: Graph) -> Arcs:

@@ -74,7 +74,7 @@ class MeasuredCluster(Cluster):
         from passman.clusters.virtual import VirtualCluster  # it brings in Numba
 
         if self._estimator is None or self._estimator.settings != self.settings:
-            self._estimator = VirtualCluster.like(self.devices, self.settings)
+            self._estimator = VirtualCluster(map(str, self.device_names), settings=self.settings)
         return self._estimator
 
     def provision(self) -> None:
@@ -104,7 +104,7 @@ class MeasuredCluster(Cluster):
         return price
 
     def compare(
-        self, modules: Sequence[Module], budget_seconds: float | None = None, progress: Callable[[str], object] = str
+        self, modules: Sequence[Module], *, budget_seconds: float | None = None, progress: Callable[[str], object] = str
     ) -> list[Cost | ClusterError]:
         deadline = time.monotonic() + (float("inf") if budget_seconds is None else budget_seconds)
         entries: list[_Candidate | ClusterError] = []
@@ -220,7 +220,7 @@ class MeasuredCluster(Cluster):
         if self.settings.detailed_statistics or self.settings.peak_memory:
             trace: Trace = pool.call("trace", key)
             if self.settings.detailed_statistics:
-                cost = attrs.evolve(cost, trace=lambda: _mark_compiled(trace.timeline, candidate.module))
+                cost = attrs.evolve(cost, make_timeline=lambda: _mark_compiled(trace.timeline, candidate.module))
             if self.settings.peak_memory:
                 cost = attrs.evolve(cost, peak_bytes=trace.peak_bytes)
                 assumptions.append(_WITHOUT_WEIGHTS)

@@ -10,9 +10,8 @@ from passman.clusters.base import Cluster, Device, Settings
 from passman.clusters.cost import Cost
 from passman.clusters.virtual.estimator import OpEstimator
 from passman.clusters.virtual.hardware import Hardware
-from passman.clusters.virtual.policies import POLICIES, ReadyPolicy
-from passman.ir import Module, UsageError, step
-from passman.ir.errors import suggest
+from passman.clusters.virtual.policies import POLICIES, ReadyPolicy, named_policy
+from passman.ir import Module, step
 
 
 class VirtualCluster(Cluster):
@@ -23,16 +22,12 @@ class VirtualCluster(Cluster):
         hardware: Hardware | Iterable[str] = ("CPU:0",),
         *,
         op_estimator: OpEstimator | None = None,
-        policy: ReadyPolicy = POLICIES["first-ready"],
+        policy: ReadyPolicy | str = "first-ready",
         settings: Settings = Settings(),
     ) -> None:
         self.hardware = hardware if isinstance(hardware, Hardware) else Hardware.of(hardware)
-        self.op_estimator, self.policy, self.settings = op_estimator or OpEstimator(), policy, settings
-
-    @classmethod
-    def like(cls, devices: Iterable[Device], settings: Settings = Settings()) -> VirtualCluster:
-        """A simulation of another cluster's devices, with the built-in profiles."""
-        return cls(Hardware.of(device.name for device in devices), settings=settings)
+        self.policy = named_policy(policy) if isinstance(policy, str) else policy
+        self.op_estimator, self.settings = op_estimator or OpEstimator(), settings
 
     @property
     def devices(self) -> Sequence[Device]:
@@ -67,7 +62,7 @@ class VirtualCluster(Cluster):
             ),
             warm_up_seconds=sum(run.compile_seconds for run in simulator.runs.values()),
             assumptions=(*self._sources(), *_unknown_feeds(module), *_in_words(simulator.assumptions)),
-            trace=functools.partial(timeline.spans, top, stored),
+            make_timeline=functools.partial(timeline.spans, top, stored),
         )
 
     @property
@@ -85,10 +80,8 @@ def virtual(
     policy: Annotated[str, f"which ready op runs next: {', '.join(POLICIES)}"] = "first-ready",
 ) -> VirtualCluster:
     """Hardware simulated from profiles of its devices. By default, a generic CPU with this machine's cores."""
-    if policy not in POLICIES:
-        raise UsageError(f"there is no policy {policy!r}{suggest(policy, POLICIES)}")
     names = [f"{name}={gpu}" if "GPU" in name.upper() and "=" not in name else name for name in devices]
-    return VirtualCluster(Hardware.read(file) if file else names, policy=POLICIES[policy])
+    return VirtualCluster(Hardware.read(file) if file else names, policy=policy)
 
 
 def _unknown_feeds(module: Module) -> Iterator[str]:

@@ -39,7 +39,7 @@ class Link:
 
     def joins(self, a: DeviceName, b: DeviceName) -> bool:
         first, second = map(parse_device, self.between)
-        return (a.specialises(first) and b.specialises(second)) or (a.specialises(second) and b.specialises(first))
+        return (a.satisfies(first) and b.satisfies(second)) or (a.satisfies(second) and b.satisfies(first))
 
 
 _SHARED_MEMORY = Link(("/", "/"), float("inf"), latency_seconds=5e-6)

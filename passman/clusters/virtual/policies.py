@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import attrs
 
-from passman.ir import Node
+from passman.ir import Node, UsageError
+from passman.ir.errors import suggest
 
 
 @attrs.frozen(kw_only=True)
@@ -30,3 +31,9 @@ POLICIES = {
     "lifo": ReadyPolicy(time_weight=0.0, queue_weight=-1.0),
     "priority": ReadyPolicy(priority=_priority_attribute),
 }
+
+
+def named_policy(name: str) -> ReadyPolicy:
+    if name not in POLICIES:
+        raise UsageError(f"there is no policy {name!r}{suggest(name, POLICIES)}")
+    return POLICIES[name]

@@ -13,8 +13,6 @@ from passman.ir.editor import Operand
 
 __all__ = ["Implementation", "Site", "implementation"]
 
-IMPLEMENTATIONS = "passman.implementations"
-
 
 @attrs.frozen
 class Site:
