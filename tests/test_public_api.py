@@ -1,22 +1,29 @@
 """What passman keeps for good, as text. A line may be added to the golden file, but none may change or go.
 
-To accept an addition, run again with PASSMAN_UPDATE_GOLDEN=1.
+To accept an addition, run again with PASSMAN_UPDATE_GOLDEN=1. That never accepts a loss.
 """
 
 import enum
+import functools
 import importlib
 import inspect
 import os
 import re
+import typing
+from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 import click
 import pytest
 
-from passman import options, registry
+from passman import options, registry, testing
 from passman.cli import main
+from passman.clusters.virtual.policies import POLICIES
+from passman.clusters.virtual.work import FAMILIES
 from passman.pipelines.adapting import pass_class
+from passman.placement.explaining import HEURISTICS
+from passman.placement.traits import Tie
 
 ROOT = Path(__file__).parents[1]
 GOLDEN = Path(__file__).with_name("golden") / "public_api.txt"
@@ -30,30 +37,59 @@ HANDED_OUT = """Body CallGroups Conflict Context CycleError DagState DeviceClash
     PossibleDevices Record Result Site Step Tally Transfer UnknownNodeError XlaCluster""".split()  # noqa: SIM905
 # Members that other parts of passman need, but that are not promised to users.
 INTERNAL = {
+    "ArgDef": "dtypes",
     "Attrs": "layout spelling typing",
     "Body": "analyses",
-    "Context": "recording",
+    "Context": "record recording",
     "DagState": "arcs counts first nodes queue",
-    "Dump": "check unseen",
+    "Dump": "check folder unseen",
+    "Editor": "new_functions",
+    "Failure": "cluster inputs kind",
     "Function": "origin",
     "Graph": "analyses with_same_edges",
     "Group": "is_transparent leaves may_undo",
-    "Module": "analyses origin",
+    "Link": "joins",
+    "Module": "analyses custom_gradients origin presumed_fetches",
     "Node": "origin",
     "Pattern": "bind mentioned_ops names ops parts",
+    "Placement": "device",
     "Record": "sources",
 }
 OPERATORS = {f"__{name}__" for name in ("call", "contains", "enter", "exit", "getitem", "iter", "len", "or")}
 
 
-def parameters(function, internal=()):
-    """Without annotations and default values: their text depends on Python's version, and defaults may be tuned."""
+def signature_lines(path, function, internal=()):
+    """Each keyword-only parameter has its own line, so that a new one is an addition.
+
+    Annotations and default values are left out: their text depends on Python's version, and defaults may be tuned.
+    """
     bare = [
         each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
         for each in inspect.signature(getattr(function, "py_func", function)).parameters.values()
         if each.name not in internal
     ]
-    return str(inspect.Signature(bare)).replace("Ellipsis", "...")
+    is_optional_keyword = {each: each.kind is each.KEYWORD_ONLY and each.default is ... for each in bare}
+    rest = inspect.Signature([each for each in bare if not is_optional_keyword[each]])
+    yield f"{path}{rest}".replace("Ellipsis", "...") + " is abstract" * getattr(function, "__isabstractmethod__", False)
+    yield from (f"{path}(*, {each.name}=...)" for each in bare if is_optional_keyword[each])
+
+
+@functools.cache
+def public_objects():
+    modules = map(importlib.import_module, MODULES)
+    return {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in sorted(module.__all__)}
+
+
+def public_bases(cls):
+    public = [
+        *filter(inspect.isclass, public_objects().values()),
+        AssertionError,
+        Exception,
+        ValueError,
+        Mapping,
+        tuple,
+    ]
+    return [base for base in cls.__mro__[1:] if base in public]
 
 
 def internal_names(cls):
@@ -61,14 +97,14 @@ def internal_names(cls):
 
 
 def members(cls):
-    """What passman's own classes give it, by name. A field has no value."""
+    """What passman gives a class beyond what its public bases have, by name. A field has no value."""
     found = {}
     for base in reversed([base for base in cls.__mro__ if base.__module__.startswith("passman")]):
         found |= dict.fromkeys(inspect.get_annotations(base)) | dict(vars(base))
         if "__init__" in vars(base) and not attrs.has(base):
             assigned = re.findall(r"self\.(\w+)(?=(?:, self\.\w+)*(?:: [^=\n]+)? = )", inspect.getsource(base.__init__))
             found |= dict.fromkeys(assigned)
-    names = found.keys() - internal_names(cls)
+    names = found.keys() - internal_names(cls) - {name for base in public_bases(cls) for name in members(base)}
     return {name: found[name] for name in names if name in OPERATORS or not name.startswith("_")}
 
 
@@ -76,34 +112,34 @@ def class_lines(path, cls):
     is_enum = issubclass(cls, enum.Enum)
     is_made = not is_enum and cls.__name__ not in HANDED_OUT
     has_own = inspect.isfunction(cls.__init__) or inspect.isfunction(cls.__new__)
-    yield f"class {path}{parameters(cls, internal_names(cls)) if is_made and has_own else ''}"
-    if issubclass(cls, Exception):
-        yield f"{path} derives from {cls.__base__.__name__}"
+    yield f"class {path}"
+    if is_made and has_own:
+        yield from signature_lines(path, cls, internal_names(cls))
+    yield from (f"{path} derives from {base.__name__}" for base in public_bases(cls))
     for name, member in sorted((members(cls) | (dict(cls.__members__) if is_enum else {})).items()):
         function = inspect.unwrap(getattr(member, "__func__", member))
-        yield f"{path}.{name}{parameters(function) if inspect.isfunction(function) else ''}"
+        yield from signature_lines(f"{path}.{name}", function) if inspect.isfunction(function) else [f"{path}.{name}"]
 
 
 def python_lines():
     homes = {}
-    for module in map(importlib.import_module, MODULES):
-        for name in sorted(module.__all__):
-            path, value = f"{module.__name__}.{name}", getattr(module, name)
-            is_function = hasattr(value, "py_func") or inspect.isfunction(inspect.unwrap(value))
-            if module.__name__.endswith(".fixtures"):
-                yield f"fixture {path}"
-            elif not (is_function or inspect.isclass(value)):
-                yield path
-            elif (home := homes.setdefault(value, path)) != path:
-                yield f"{path} is {home}"
-            elif is_function:
-                yield f"{path}{parameters(value)}"
-            else:
-                yield from class_lines(path, value)
+    for path, value in public_objects().items():
+        is_function = hasattr(value, "py_func") or inspect.isfunction(inspect.unwrap(value))
+        if ".fixtures." in path:
+            yield f"fixture {path}"
+        elif not (is_function or inspect.isclass(value)):
+            yield path
+        elif (home := homes.setdefault(value, path)) != path:
+            yield f"{path} is {home}"
+        elif is_function:
+            yield from signature_lines(path, value)
+        else:
+            yield from class_lines(path, value)
 
 
 def flag_text(flag):
-    return "/".join(flag.opts + flag.secondary_opts) + " VALUE" * (not flag.is_flag) + "..." * flag.multiple
+    text = "/".join(flag.opts + flag.secondary_opts) + " VALUE" * (not flag.is_flag) + "..." * flag.multiple
+    return text + " is required" * flag.required
 
 
 def command_lines():
@@ -119,17 +155,51 @@ def plugin_lines():
             yield f"[{group}] {plugin.name}"
             if group in (registry.PASSES, registry.CLUSTERS):
                 factory = pass_class(plugin.load()) if group == registry.PASSES else plugin.load()
-                names = sorted(options.options_of(factory).keys() - {"passes", "settings"})
-                yield from (f"[{group}] {plugin.name}{{{name}}}" for name in names)
+                yield from option_lines(f"[{group}] {plugin.name}", factory)
+
+
+def option_lines(owner, factory):
+    """An option's line has its type, and one with a fixed set of values has a line for each."""
+    for name, field in sorted(options.options_of(factory).items()):
+        if name not in ("passes", "settings"):
+            for kind in type_texts(field.type):
+                yield f"{owner}{{{name}}}: {kind}" + " is required" * (field.default is attrs.NOTHING)
+
+
+def type_texts(kind):
+    if isinstance(kind, enum.EnumMeta):
+        return [repr(member.value) for member in kind]
+    if typing.get_origin(kind) is typing.Literal:
+        return list(map(repr, typing.get_args(kind)))
+    return options.describe(kind).split(" or ")
+
+
+def word_lines():
+    """The words that programs and stored files hold, but that no signature shows."""
+    source = "\n".join(
+        path.read_text("utf-8") for folder in ("passes", "passman") for path in (ROOT / folder).rglob("*.py")
+    )
+    ties = [tie.name.lower() for tie in Tie if tie]
+    words = {
+        "reason": re.findall(r'\b(?:Reason\(|Finding\([\w.]+,)\s*"([a-z0-9-]+)"', source),
+        "placement step": [*re.findall(r'\b[Ss]tep\("([a-z-]+)"', source), *ties, *dict(HEURISTICS.values())],
+        "check": testing.CHECKS,
+        "feature": testing.FEATURES,
+        "policy": POLICIES,
+        "op family": FAMILIES,
+        "profile": [path.stem for path in ROOT.glob("passman/clusters/virtual/profiles/*.toml")],
+    }
+    yield from (f"<{kind}> {word}" for kind, found in words.items() for word in sorted(set(found)))
 
 
 def test_the_public_surface_is_as_recorded():
-    lines = [*python_lines(), *command_lines(), *plugin_lines()]
+    lines = [*python_lines(), *command_lines(), *plugin_lines(), *word_lines()]
+    recorded = GOLDEN.read_text("utf-8").splitlines()
+    assert sorted(set(recorded) - set(lines)) == [], "changed or removed: this breaks users"
     if os.environ.get("PASSMAN_UPDATE_GOLDEN") == "1":
         GOLDEN.write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    recorded = GOLDEN.read_text("utf-8").splitlines()
-    assert [line for line in recorded if line not in lines] == [], "changed or removed: this breaks users"
-    assert [line for line in lines if line not in recorded] == [], "new: once recorded, it is kept for good"
+    else:
+        assert sorted(set(lines) - set(recorded)) == [], "new: once recorded, it is kept for good"
 
 
 @pytest.mark.parametrize("pattern", ["README.md", "docs/*.md", "examples/**/*.py"])
@@ -137,5 +207,8 @@ def test_the_manual_and_the_examples_import_only_public_names(pattern):
     text = "\n".join(path.read_text("utf-8") for path in ROOT.glob(pattern))
     imports = re.findall(r"^from (passman(?:\.\w+)*) import (.+)", text, re.MULTILINE)
     used = {f"{module}.{name}" for module, names in imports for name in names.split(", ")}
-    public = {f"{module}.{name}" for module in MODULES for name in importlib.import_module(module).__all__}
-    assert used and used <= public.union(MODULES)
+    for module, name in re.findall(
+        r"(?<![\w./-])(?:passman\.)?(ir\.index|ir\.calls|ir|testing|passman)\.(\w+)\(", text
+    ):
+        used.add(f"{module}.{name}" if module == "passman" else f"passman.{module}.{name}")
+    assert used and used <= {*public_objects(), *MODULES}

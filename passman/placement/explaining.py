@@ -14,7 +14,7 @@ from passman.placement.limits import Limits, candidates
 from passman.placement.steps import Fact, Step
 from passman.placement.traits import Role
 
-_HEURISTICS = {
+HEURISTICS = {
     Role.GENERATOR: ("generator", "has no inputs, so it joins its users, such as {!r}"),
     Role.METADATA: ("metadata", "reads only a shape, so it stays with {!r}"),
     Role.IDENTITY: ("identity", "only passes a value on, so it stays with {!r}"),
@@ -94,7 +94,7 @@ class Explainer:
         if len(options) <= 1:
             yield self._chains.step("choice", n, f"goes to {device}" + (", its only candidate" if options else ""))
         elif followed >= 0:
-            kind, text = _HEURISTICS[self._groups.traits.values[self._groups.traits.ids[settler]].role]
+            kind, text = HEURISTICS[self._groups.traits.values[self._groups.traits.ids[settler]].role]
             yield from self._chains.back(self._search_from(settler), n)[0]
             yield self._chains.step(kind, settler, text.format(self._groups.layout.name(followed)))
             yield self._chains.step("choice", n, f"goes to {device}")
