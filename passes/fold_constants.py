@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
 FOLDED = Reason("folded", "this {op} became a constant")
 TOO_LARGE = Reason("fold-limit", "this {op} stays: its value would add {growth} bytes", "raise max_growth")
+THRESHOLD = Reason("rounding-shows", "this {op} stays: it is rounded or compared, so its last bit must be TensorFlow's")
 
 _NEVER = sequencing.CONTROL_FLOW | hazards.INPUT_OPS | {"Const"}
+_APPROXIMATE = frozenset({"Log", "Log1p", "Mean", "Pow", "Rsqrt"})  # unlike a quotient, which IEEE 754 fixes
 
 
 @attrs.frozen
@@ -54,6 +56,9 @@ class FoldConstants(FoldingPass):
         if growth > self.max_growth:
             context.remark(TOO_LARGE, node, op=node.op, growth=growth)
             return None
+        if node.op in _APPROXIMATE and _decides_a_threshold(edit.body, node):
+            context.remark(THRESHOLD, node, op=node.op)
+            return None
         if is_inferred:
             return [fact.array for fact in facts]
         return None if any(map(is_huge_and_compact, inputs)) else evaluate(node, [tensor.numpy() for tensor in inputs])
@@ -63,6 +68,12 @@ def _may_fold(body: Body, node: Node) -> bool:
     if node.op in _NEVER or hazards.directives(node, besides=["_class"]):
         return False
     return not calls.has_effects(body.module, node) and not calls.callees(body.module, node)
+
+
+def _decides_a_threshold(body: Body, node: Node) -> bool:
+    from passman.passes.rewriting.thresholds import inexact_before_threshold  # it imports Numba
+
+    return bool(inexact_before_threshold(body)[body.graph.ids[node.name]])
 
 
 def _controls(edit: Editor, node: Node) -> tuple[str, ...] | None:

@@ -78,3 +78,14 @@ def test_nodes_that_stay(make):
 def test_a_fed_constant_is_not_trusted():
     module = feeding(build(lambda e: e.add("Neg", e.constant(1.0))), "Const")
     assert run("fold-constants", module).module is module
+
+
+def test_a_logarithm_that_is_rounded_is_left_to_tensorflow():
+    def make(e):
+        bits = e.add("RealDiv", e.add("Log", e.constant(8192.0)), e.add("Log", e.constant(2.0)))
+        return [e.add("Ceil", bits), e.add("Log", e.constant(3.0), name="free")]
+
+    result = run("fold-constants", build(make))
+    assert [node.op for node in result.module.graph].count("Log") == 2
+    assert result.module.graph["free"].op == "Const"
+    assert "rounding-shows" in {remark.reason.code for remark in result.remarks()}

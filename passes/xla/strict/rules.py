@@ -11,6 +11,7 @@ from passman import Reason, Remark
 from passman.ir import Body, DType, Module, Node, analysis, calls, index, walks
 from passman.ir.index import Mask
 from passman.ir.inference import Fact, infer
+from passman.passes.rewriting.thresholds import inexact_before_threshold
 from passman.passes.xla import masks, ops
 from passman.passes.xla.constants import constant_inputs, constant_parameters, is_loop_invariant
 from passman.passes.xla.strict import tested
@@ -28,6 +29,9 @@ RANDOM = Reason("random", "{op} gives other numbers under XLA", "turn off strict
 UNTESTED = Reason("untested-op", "no test compares XLA's {op} for {dtypes} with TensorFlow's", _UNTESTED)
 SATURATES = Reason("cast-differs", "XLA clamps a cast from {dtypes} where TensorFlow wraps around", _UNTESTED)
 LOSES_NAN = Reason("nan-differs", "XLA's {op} treats NaN otherwise than TensorFlow's", _UNTESTED)
+THRESHOLD = Reason(
+    "rounding-shows", "XLA may change the last bit of this {op}, which is rounded or compared", _UNTESTED
+)
 NO_GRADIENT = Reason("gradient-uncompilable", "XLA cannot compile the gradient of {op}, as training would", _UNTESTED)
 DYNAMIC_SHAPE = Reason("data-dependent-shape", "the shape of one of its tensors depends on data", _DYNAMIC)
 VARYING_CONSTANT = Reason("varying-constant", "XLA needs an input of it as a constant, but that is data", _DYNAMIC)
@@ -72,7 +76,7 @@ def _hazards(
     causes = [_by_kind(body.module, node, callees, untested_ops, random_ops) for node in kinds.values]
     for n in np.flatnonzero(np.array(list(map(bool, causes)), np.bool_)[kinds.ids]).tolist():
         note(n, causes[kinds.ids[n]] or Remark(UNTESTED))
-    rules = [*([(LOSES_NAN, _hiding_nan(body))] if untested_ops else []), *(_by_shape(body) if dynamic_shapes else [])]
+    rules = [*(_by_value(body) if untested_ops else ()), *(_by_shape(body) if dynamic_shapes else ())]
     for reason, nodes in rules:
         for n in np.flatnonzero(nodes & ~index.is_op(graph, {"_Arg"})).tolist():
             note(n, Remark(reason, details={"op": graph.nodes[n].op}))
@@ -98,6 +102,11 @@ def _why_untested(op: str, dtypes: tested.Typing) -> Reason:
     if op in ("Max", "Min") and is_float:
         return LOSES_NAN
     return NO_GRADIENT if op in _NO_GRADIENT else UNTESTED
+
+
+def _by_value(body: Body) -> Iterator[tuple[Reason, Mask]]:
+    yield LOSES_NAN, _hiding_nan(body)
+    yield THRESHOLD, inexact_before_threshold(body)
 
 
 def _hiding_nan(body: Body) -> Mask:
