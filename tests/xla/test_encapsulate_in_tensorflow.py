@@ -2,75 +2,29 @@
 
 import json
 
-import numpy as np
 import pytest
 from support import run
+from xla.compiled import (
+    COMPILE,
+    X,
+    assert_close,
+    calls_in,
+    check,
+    codes,
+    compiled_nodes,
+    compiled_ops,
+    placeholder,
+    read,
+    session,
+    work,
+)
 from xla.programs import new_graph
 
 import passman
 from passman import ir
-from passman.passes.xla import must_compile
 
 tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1
-
-COMPILE = "mark-for-compilation{strict=true},encapsulate"
-X = np.array([[0.5, -1.0, 2.0], [3.0, 0.25, -0.75]], np.float32)
-
-
-def work(x):
-    """Enough ops for an XLA cluster."""
-    return tf.tanh(tf.sin(x) * x + tf.cos(x))
-
-
-def placeholder(name="x", shape=(None, 3), dtype=tf.float32):
-    return v1.placeholder(dtype, shape, name)
-
-
-def read(graph, feeds=(), fetches=()):
-    module = ir.from_bytes(graph.as_graph_def().SerializeToString())
-    return ir.with_step(module, dict.fromkeys(feeds, ir.Shape()), fetches) if fetches else module
-
-
-def calls_in(module):
-    return [node for body in module.bodies() for node in body if must_compile(node)]
-
-
-def compiled_nodes(module):
-    callees = ir.calls.reachable(module, (call.attrs["f"].name for call in calls_in(module)))
-    return [node for name in callees for node in module.body(name)]
-
-
-def compiled_ops(module):
-    return {node.op for node in compiled_nodes(module)}
-
-
-def session(module):
-    """A session with every setting at its default, so Grappler runs."""
-    with tf.Graph().as_default():
-        tf.import_graph_def(v1.GraphDef.FromString(ir.to_bytes(module, ir.Container.GRAPH_DEF)), name="")
-        return v1.Session()
-
-
-def check(module, *runs, pipeline=COMPILE):
-    """Compile the module, and compare it with the original over these (fetches, feeds)."""
-    result = run(pipeline, module, "CPU:0")
-    assert calls_in(result.module)
-    with session(result.module) as ours, session(module) as theirs:
-        for each in runs:
-            assert_close(ours.run(*each), theirs.run(*each))
-    return result
-
-
-def assert_close(found, expected):
-    for ours, theirs in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
-        if theirs is not None:
-            assert np.shape(ours) == np.shape(theirs)
-            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
-
-
-def codes(result):
-    return {remark.reason.code for remark in result.remarks()}
 
 
 # Grappler
@@ -114,6 +68,36 @@ def test_each_output_needs_only_its_own_feeds():
         tf.identity(work(shared), name="prediction")
         tf.identity(work(shared - placeholder("label")), name="loss")
     check(read(graph), ("prediction:0", {"x:0": X}), ("loss:0", {"x:0": X, "label:0": -X}))
+
+
+TWO_RESULTS = {
+    "branch": lambda a, b: v1.cond(a[0, 0] > 0, lambda: (work(a), work(a + b)), lambda: (work(-a), work(a - b))),
+    "loop": lambda a, b: v1.while_loop(lambda i, *_: i < 3, lambda i, a, b: (i + 1, work(a), a + b), [0, a, b])[1:],
+    "call": lambda a, b: tf.function(lambda a, b: (work(a), work(a + b)), autograph=False)(a, b),
+}
+
+
+@pytest.mark.parametrize("is_declared", [False, True], ids=["bare", "with a signature"])
+@pytest.mark.parametrize("kind", TWO_RESULTS)
+def test_one_result_of_two_needs_only_its_own_feeds(kind, is_declared):
+    with new_graph() as graph:
+        hidden = work(placeholder(shape=X.shape))
+        prediction, loss = TWO_RESULTS[kind](hidden, work(hidden * placeholder("labels", X.shape)))
+        tf.identity(work(prediction), "prediction"), tf.identity(work(loss), "loss")
+    module = read(graph)
+    if is_declared:
+        signatures = {"predict": ir.Signature({"x": ir.Value("x")}, {"y": ir.Value("prediction")})}
+        module = module.with_graphs({None: module.graph.with_same_edges(signatures=signatures)})
+    result = check(module, ("prediction:0", {"x:0": X}), ("loss:0", {"x:0": X, "labels:0": X}))
+    assert "optional-feed" in codes(result)
+
+
+@pytest.mark.parametrize("kind", TWO_RESULTS)
+def test_two_results_that_are_used_together_are_compiled(kind):
+    with new_graph() as graph:
+        first, second = TWO_RESULTS[kind](placeholder(shape=X.shape), placeholder("labels", X.shape))
+        tf.identity(work(first + second), "loss")
+    assert "optional-feed" not in codes(check(read(graph), ("loss:0", {"x:0": X, "labels:0": X})))
 
 
 @pytest.mark.parametrize("fetches", [(), ["train"]], ids=["undeclared", "declared"])
@@ -249,70 +233,6 @@ def test_marking_for_a_machine_with_a_gpu_leaves_the_model_portable():
     assert not any(node.device for body in module.bodies() for node in body)
 
 
-# Where XLA would answer otherwise
-
-
-def tiled_by_count(x):
-    return tf.cast(tf.tile([1, 2, 3], tf.shape(tf.where(x > -0.9))[:1]), tf.float32)
-
-
-DIFFERENT = {
-    "random": lambda x: tf.random.stateless_uniform([3], [1, 2]) + x,
-    "stateful-random": lambda x: tf.random.uniform([3], seed=1) + x,
-    "nan-differs": lambda x: tf.reduce_max(tf.sqrt(x), 1),
-    "cast-differs": lambda x: tf.cast(tf.cast(x * 100, tf.uint8), tf.float32),
-    "data-dependent-shape": tiled_by_count,
-    "varying-constant": lambda x: tf.reshape(x, [tf.cast(x[1, 0], tf.int32), -1]),
-    "gradient-uncompilable": lambda x: tf.image.resize(x[None, ..., None], [4, 6], "nearest"),
-}
-
-
-@pytest.mark.parametrize("code", DIFFERENT)
-def test_ops_that_would_answer_otherwise_stay_out(code):
-    with new_graph() as graph:
-        x = placeholder()
-        tf.identity(work(DIFFERENT[code](x)), name="y"), tf.identity(work(x), name="z")
-    assert code in codes(check(read(graph), (["y:0", "z:0"], {"x:0": X})))
-
-
-def test_a_masked_reverse_cumsum_runs():
-    with new_graph() as graph:
-        x = work(placeholder())
-        tf.identity(work(tf.cumsum(tf.boolean_mask(x, x > 0.7), reverse=True)), name="y")
-    module = check(read(graph), ("y:0", {"x:0": X}), ("y:0", {"x:0": X * 9})).module
-    assert compiled_ops(module).isdisjoint({"Where", "Cumsum"})
-
-
-def test_checks_still_fail():
-    with new_graph() as graph:
-        tf.identity(work(tf.debugging.check_numerics(work(placeholder()), "it went wrong")), name="y")
-    with session(check(read(graph)).module) as loaded, pytest.raises(tf.errors.InvalidArgumentError, match="wrong"):
-        loaded.run("y:0", {"x:0": X * np.nan})
-
-
-@pytest.mark.parametrize(
-    ("op", "make"),
-    [
-        ("GatherV2", lambda i: tf.gather([1, 2, 3], i + 5)),
-        ("FloorDiv", lambda i: 6 // i),
-        (
-            "SparseSoftmaxCrossEntropyWithLogits",
-            lambda i: tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=X, labels=i + 5)[0],
-        ),
-    ],
-)
-def test_invalid_input_is_an_error_only_outside_xla(op, make):
-    """The differences that docs/xla.md lists, and the option that avoids each."""
-    with new_graph() as graph:
-        i = placeholder("i", [2], tf.int32)
-        tf.identity(make(tf.abs(i * i + i) - i), name="y")
-    with session(run(COMPILE, read(graph), "CPU:0").module) as loaded:
-        assert loaded.run("y:0", {"i:0": [0, 0]}).shape == (2,)
-    careful = run(f"mark-for-compilation{{strict=true,exclude_ops=[{op}]}},encapsulate", read(graph), "CPU:0").module
-    with session(careful) as loaded, pytest.raises(tf.errors.InvalidArgumentError):
-        loaded.run("y:0", {"i:0": [0, 0]})
-
-
 # Compiling again
 
 
@@ -327,93 +247,7 @@ def test_an_unknown_dimension_is_reported_and_works():
     assert "axis 0 of x:0" in message
 
 
-# SavedModels
-
-
-class Model(tf.Module):
-    """Its ops are two calls deep, as in a Keras export. swish has a custom gradient."""
-
-    def __init__(self):
-        self.w, self.calls = tf.Variable(X.T @ X), tf.Variable(0.0)
-        layer = tf.function(lambda x: work(tf.nn.silu(x @ self.w + 1)), autograph=False)
-
-        def predict(x):
-            image = tf.image.resize(layer(x)[:, :, None, None], [6, 1], "nearest")
-            return {"y": work(tf.nn.silu(image * 2))}
-
-        def count(x):
-            return {"y": self.calls.assign_add(tf.reduce_sum(work(layer(x))))}
-
-        spec = [tf.TensorSpec([None, 3], name="x")]
-        self.predict, self.count = (tf.function(f, spec, autograph=False) for f in (predict, count))
-
-
-@pytest.fixture(scope="module", params=[COMPILE, f"inline,{COMPILE}"], ids=["as-exported", "inlined"])
-def saved(request, tmp_path_factory):
-    """The folders of a SavedModel before and after."""
-    folder, model = tmp_path_factory.mktemp("saved"), Model()
-    tf.saved_model.save(model, str(folder / "before"), {"serving_default": model.predict, "count": model.count})
-    module = run(request.param, passman.read(folder / "before"), "CPU:0").module
-    assert {"MatMul", "Sigmoid", "Tanh"} <= compiled_ops(module)
-    passman.write(module, folder / "after")
-    return folder / "after", folder / "before"
-
-
-CALLS = [("serving_default", X), ("count", X), ("serving_default", X[:1]), ("count", X)]
-
-
-def test_the_object_loader(saved):
-    def answers(folder):
-        loaded = tf.saved_model.load(str(folder))
-        return [loaded.signatures[name](x=x) for name, x in CALLS], loaded.predict(X), loaded.calls.numpy()
-
-    assert_close(*map(answers, saved))
-
-
-def test_the_session_loader(saved):
-    def answers(folder):
-        with tf.Graph().as_default(), v1.Session() as loaded:
-            signatures = v1.saved_model.load(loaded, ["serve"], str(folder)).signature_def
-            return [loaded.run(signatures[n].outputs["y"].name, {signatures[n].inputs["x"].name: x}) for n, x in CALLS]
-
-    assert_close(*map(answers, saved))
-
-
-def test_fine_tuning_gets_the_same_gradients(saved):
-    def gradient(folder):
-        loaded = tf.saved_model.load(str(folder))
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(loaded.predict(X)["y"])
-        return tape.gradient(loss, loaded.w)
-
-    assert_close(*map(gradient, saved))
-
-
-def test_the_old_fingerprint_is_not_kept(saved):
-    after, before = (folder / "fingerprint.pb" for folder in saved)
-    assert not after.exists() or after.read_bytes() != before.read_bytes()
-
-
-def test_a_custom_gradient_still_holds(tmp_path):
-    @tf.custom_gradient
-    def odd(x):
-        inner = work(x)
-        return work(inner), lambda dy: dy * inner * 7
-
-    model = tf.Module()
-    model.f = tf.function(lambda x: work(odd(work(x))), [tf.TensorSpec(X.shape)], autograph=False)
-    tf.saved_model.save(model, str(tmp_path / "before"))
-    module = run(COMPILE, passman.read(tmp_path / "before"), "CPU:0").module
-    assert "Tanh" in compiled_ops(module)
-    passman.write(module, tmp_path / "after")
-
-    def answers(name):
-        loaded, x = tf.saved_model.load(str(tmp_path / name)), tf.Variable(X)
-        with tf.GradientTape() as tape:
-            y = loaded.f(x)
-        return y, tape.gradient(y, x)
-
-    assert_close(answers("after"), answers("before"))
+# Whole models and loops
 
 
 def test_zoo_model(zoo_model, tmp_path):
@@ -431,17 +265,11 @@ def test_zoo_model(zoo_model, tmp_path):
 
 @pytest.mark.parametrize("functional", [True, False], ids=["While", "Switch and Merge"])
 def test_a_loop_with_a_compiled_body_keeps_its_known_trip_count(functional):
-    was_functional = v1.control_flow_v2_enabled()
-    (v1.enable_control_flow_v2 if functional else v1.disable_control_flow_v2)()
-    try:
-        with tf.Graph().as_default() as graph:
+    def trip(i, x):
+        return i + 1, tf.debugging.check_numerics(work(x) * tf.cast(i + 1, tf.float32), "not compiled whole")
 
-            def trip(i, x):
-                return i + 1, tf.debugging.check_numerics(work(x) * tf.cast(i + 1, tf.float32), "not compiled whole")
-
-            tf.identity(tf.while_loop(lambda i, x: i < 37, trip, [0, placeholder()])[1], "y")
-    finally:
-        (v1.enable_control_flow_v2 if was_functional else v1.disable_control_flow_v2)()
+    with new_graph(functional) as graph:
+        tf.identity(v1.while_loop(lambda i, x: i < 37, trip, [0, placeholder()])[1], "y")
     result = run(COMPILE, read(graph, fetches=["y"])).module
     timeline = passman.load_cluster("virtual").run(result).timeline
     assert {span.repeats for span in timeline if span.is_compiled} == {37}

@@ -5,7 +5,8 @@ vetting       the marked nodes that must stay outside
 entries       which entry points need each node
 literals      the constants that a call takes in
 handles       which variable a handle stands for
-partial       where fetching some results must not run a write
+partial       where fetching some results must not run a write, or need a feed
+unfed         the placeholders that such a fetch can do without
 counting      the arithmetic that counts a loop's trips
 spares        the values that a step computes and never uses
 outlining     a function and a call for each piece

@@ -6,7 +6,7 @@ on every step, where XLA could have dropped them. So a second, uncompiled call g
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -18,7 +18,10 @@ FEWEST = 16  # that are worth a second copy of a function
 
 
 def reads_to_leave_out(body: Body, cluster: Ids) -> Mask:
-    """The reads of variables in XLA clusters with many spare values. Both calls must see the same reading."""
+    """The reads of variables in XLA clusters with many spare values. Both calls must see the same reading.
+
+    This is asked before there are pieces, so it counts by XLA cluster what `among` will find by piece.
+    """
     reads = index.is_op(body.graph, {"ReadVariableOp", "ResourceGather"}) & (cluster != NONE)
     if body.name is not None or not reads.any():
         return np.zeros(len(cluster), np.bool_)
@@ -33,19 +36,23 @@ def among(body: Body, members: Sequence[Node], results: Sequence[Value]) -> list
     """The results of one piece that are spare, if it has enough and computing it twice would do no harm."""
     if body.name is not None or len(results) <= FEWEST or any(calls.has_effects(body.module, n) for n in members):
         return []
-    graph, edges, (runs, is_used) = body.graph, index.edges(body.graph), _usage(body)
-    is_outside = ~index.mask(graph, (node.name for node in members))
-    wanted = is_used[edges.target] & (edges.slot != index.CONTROL) | runs[edges.target] & is_outside[edges.target]
-    ends = set(zip(edges.source[wanted].tolist(), edges.port[wanted].tolist(), strict=True))
-    roots = _roots(body)
-
-    def is_spare(value: Value) -> bool:
-        n = graph.ids[value.node]
-        is_awaited = value.node in graph.exported and (n, index.CONTROL) in ends
-        return not (is_awaited or value.node in roots or (n, value.port) in ends)
-
-    spare = list(filter(is_spare, results))
+    inside = {body.graph.ids[node.name] for node in members}
+    spare = [value for value in results if _is_spare(body, value, inside)]
     return spare if FEWEST <= len(spare) < len(results) else []
+
+
+def _is_spare(body: Body, value: Value, piece: Set[int]) -> bool:
+    """Whether a step can do without this result of a piece. An exported one stands in for its node, so waits count."""
+    graph, edges, (runs, is_used) = body.graph, index.edges(body.graph), _usage(body)
+    n = graph.ids[value.node]
+    for edge in edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]].tolist():
+        reader, port = int(edges.target[edge]), edges.port[edge]
+        runs_outside = runs[reader] and reader not in piece
+        if port == value.port and (runs_outside or is_used[reader]):
+            return False
+        if port == index.CONTROL and runs_outside and value.node in graph.exported:
+            return False
+    return value.node not in _roots(body)
 
 
 @analysis
