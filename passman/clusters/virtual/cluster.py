@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
+
+import numpy as np
 
 from passman.clusters.base import Cluster, Device, Settings
 from passman.clusters.cost import Cost
@@ -41,7 +44,7 @@ class VirtualCluster(Cluster):
         )
 
     def run(self, module: Module) -> Cost:
-        from passman.clusters.virtual import simulation, timeline  # they import Numba
+        from passman.clusters.virtual import memory, simulation, timeline  # they import Numba
         from passman.ir.inference import infer_step
 
         optimizes = not self.settings.disable_optimizer
@@ -49,25 +52,17 @@ class VirtualCluster(Cluster):
             self.hardware, self.op_estimator, self.policy, self.settings.threads, optimizes
         )
         top = simulator.run(infer_step(module, unknown_dim=1))
-        bodies = {run.body.name: run for run in simulator.runs.values()}.values()
-        stored = sum((run.stored_bytes for run in bodies if run is not top), top.stored_bytes)
-        peaks = dict(zip(self._devices_by_name, map(int, stored + top.live.max(axis=1)), strict=True))
+        one_run_of_each_body = {run.nodes.body.name: run for run in simulator.runs.values()} | {None: top}
+        stored = np.sum([memory.stored_bytes(run.nodes) for run in one_run_of_each_body.values()], axis=0)
+        peaks = list(zip(self.devices, map(int, stored + top.live.max(axis=1)), strict=True))
         return Cost(
-            top.seconds + top.host_seconds + max(profile.step_seconds for profile in top.profiles),
-            peak_bytes=peaks,
-            out_of_memory=tuple(
-                name
-                for name, device in self._devices_by_name.items()
-                if peaks[name] > (device.memory_bytes or peaks[name])
-            ),
-            warm_up_seconds=sum(run.compile_seconds for run in simulator.runs.values()),
+            top.seconds + top.host_seconds + max(profile.step_seconds for profile in top.nodes.profiles),
+            peak_bytes={str(device.name): peak for device, peak in peaks},
+            out_of_memory=tuple(str(device.name) for device, peak in peaks if peak > (device.memory_bytes or math.inf)),
+            warm_up_seconds=sum(run.nodes.compile_seconds for run in simulator.runs.values()),
             assumptions=(*self._sources(), *_unknown_feeds(module), *_in_words(simulator.assumptions)),
             make_timeline=functools.partial(timeline.spans, top, stored),
         )
-
-    @property
-    def _devices_by_name(self) -> dict[str, Device]:
-        return {str(device.name): device for device in self.devices}
 
     def _sources(self) -> Iterable[str]:
         return dict.fromkeys(f"simulated; {p.type} rates: {p.source}" for p in self.hardware.devices.values())

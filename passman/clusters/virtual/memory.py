@@ -1,17 +1,24 @@
-"""Tensor lifetimes on a schedule."""
+"""The memory that a body needs: its weights, and the lifetimes of its tensors on a schedule."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
+from passman.clusters.virtual.node_costs import FREE, FUSED, NodeCosts
 from passman.clusters.virtual.scheduler import Floats, Schedule
+from passman.clusters.virtual.tasks import Plan
+from passman.clusters.virtual.work import Op, total_bytes
+from passman.clusters.virtual.work_rules import CONTROL, VIEWS
+from passman.ir import index
 from passman.ir.index import Ids, Mask
 
+_ALIASES = frozenset(f"{VIEWS} {CONTROL}".split())
+_STORED = frozenset({"Const", "VarHandleOp", "Variable", "VariableV2"})
 
-class Buffers(NamedTuple):
+
+class _Buffers(NamedTuple):
     """What each task allocates."""
 
     nbytes: Floats  # for its results, until their last reader ends
@@ -22,27 +29,64 @@ class Buffers(NamedTuple):
     is_kept: Mask  # whether the step returns it
 
 
-def live_bytes(buffers: Buffers, source: Ids, reader: Ids, schedule: Schedule, devices: int) -> npt.NDArray[np.float64]:
-    """Bytes in use on each device after each event of the schedule."""
-    owner = buffers.alias
-    while (owner[owner] != owner).any():
-        owner = owner[owner]
-    ran, events = schedule.ended >= 0, 2 * len(owner) + 1
-    freed = np.maximum(schedule.ended, 0)
-    np.maximum.at(freed, owner[source], schedule.ended[reader])
-    freed[owner[buffers.is_kept]] = events - 1
-    held = owner[source]
-    reused = (
-        buffers.in_place[reader]
-        & (freed[held] == schedule.ended[reader])
-        & (buffers.nbytes[held] == buffers.nbytes[reader])
-    )
-    _, first = np.unique(reader[reused], return_index=True)
-    freed[held[reused][first]] = schedule.began[reader[reused][first]]
+def stored_bytes(nodes: NodeCosts) -> Floats:
+    """Constants and variables, by device."""
 
-    change = np.zeros((devices, events))
+    def stored(op: Op) -> int:
+        outputs = nodes.facts.outputs(op.node) if op.node.op in _STORED else ()
+        return total_bytes(fact.content or fact.type for fact in outputs)
+
+    nbytes = nodes.ops.map(stored, np.float64)
+    return np.bincount(nodes.device, nbytes * nodes.needed, len(nodes.profiles)).astype(np.float64)
+
+
+def live_bytes(nodes: NodeCosts, plan: Plan, schedule: Schedule) -> Floats:
+    """Bytes of tensors in use on each device after each event of the schedule."""
+    buffers, edges = _buffers(nodes, plan), index.edges(nodes.graph)
+    is_read = nodes.forward_edges & (edges.slot >= 0)
+    events = 2 * len(plan.tasks.seconds) + 1
+    freed = _freed(buffers, plan.sender[is_read], edges.target[is_read], schedule, last_event=events - 1)
+
+    change, ran = np.zeros((len(nodes.profiles), events)), schedule.ended >= 0
     device, nbytes, scratch = buffers.device[ran], buffers.nbytes[ran], buffers.scratch[ran]
     np.add.at(change, (device, schedule.began[ran]), nbytes + scratch)
     np.add.at(change, (device, schedule.ended[ran]), -scratch)
     np.add.at(change, (device, freed[ran]), -nbytes)
     return change.cumsum(axis=1)
+
+
+def _buffers(nodes: NodeCosts, plan: Plan) -> _Buffers:
+    graph, edges, count = nodes.graph, index.edges(nodes.graph), len(plan.tasks.seconds)
+    is_alias = index.is_op(graph, _ALIASES) | (nodes.mode == FUSED) | nodes.absorbed
+    nbytes = nodes.ops.map(lambda op: total_bytes(op.outputs), np.float64) * (~is_alias & (nodes.mode != FREE))
+    alias = np.arange(count, dtype=np.int32)
+    first_inputs = (edges.slot == 0) & nodes.forward_edges & is_alias[edges.target]
+    alias[edges.target[first_inputs]] = edges.source[first_inputs]
+    other_tasks = (0, count - len(graph))
+    buffers = _Buffers(
+        nbytes=np.pad(nbytes, other_tasks),
+        scratch=np.pad(nodes.scratch, other_tasks),
+        device=np.pad(nodes.device, other_tasks),
+        alias=alias,
+        in_place=np.pad(nodes.work.map(lambda work: "elementwise" in work.families), other_tasks),
+        is_kept=np.pad(index.mask(graph, graph.roots) & nodes.needed, other_tasks),
+    )
+    for transfer in plan.transfers:
+        buffers.nbytes[transfer.task], buffers.device[transfer.task] = transfer.nbytes, transfer.target
+    return buffers
+
+
+def _freed(buffers: _Buffers, source: Ids, reader: Ids, schedule: Schedule, last_event: int) -> Ids:
+    """The event at which each task's buffer is freed, or taken over by a reader that works in place."""
+    owner = buffers.alias
+    while (owner[owner] != owner).any():
+        owner = owner[owner]
+    held = owner[source]
+    freed: Ids = np.maximum(schedule.ended, 0)
+    np.maximum.at(freed, held, schedule.ended[reader])
+    freed[owner[buffers.is_kept]] = last_event
+    is_last_reader = freed[held] == schedule.ended[reader]
+    reused = buffers.in_place[reader] & is_last_reader & (buffers.nbytes[held] == buffers.nbytes[reader])
+    _, first = np.unique(reader[reused], return_index=True)
+    freed[held[reused][first]] = schedule.began[reader[reused][first]]
+    return freed

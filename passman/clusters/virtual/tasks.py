@@ -7,8 +7,76 @@ from collections.abc import Callable
 import attrs
 import numpy as np
 
+from passman.clusters.virtual.node_costs import NodeCosts
+from passman.clusters.virtual.policies import ReadyPolicy
 from passman.clusters.virtual.scheduler import Floats, Tasks
+from passman.clusters.virtual.work import total_bytes
+from passman.ir import Value, index
 from passman.ir.index import Ids, Mask
+
+
+@attrs.frozen
+class Transfer:
+    """One tensor's move between two devices, which are given by number."""
+
+    value: Value
+    source: int
+    target: int
+    nbytes: int
+    task: int
+
+
+@attrs.frozen(eq=False)
+class Plan:
+    """The tasks of one body. A node's task has the node's id."""
+
+    tasks: Tasks
+    region_task: Ids  # by XLA cluster
+    transfers: list[Transfer]
+    sender: Ids  # by edge, the task that delivers its tensor: its source, or a transfer
+
+
+def plan(nodes: NodeCosts, policy: ReadyPolicy, capacity: Ids) -> Plan:
+    graph, edges, forward = nodes.graph, index.edges(nodes.graph), nodes.forward_edges
+    priority = np.fromiter(map(policy.priority, graph), np.float64) if policy.priority else np.zeros(len(graph))
+    tasks = TaskGraph(
+        nodes.seconds.copy(), nodes.device, nodes.lanes.copy(), priority, edges.source[forward], edges.target[forward]
+    )
+
+    crossing, sender = _crossing(nodes), edges.source.copy()
+    transfers, sender[crossing] = _add_transfers(nodes, crossing, tasks)
+    tasks.route(crossing[forward], sender[crossing])
+
+    entries = np.zeros(int(nodes.region.max(initial=-1)) + 1)  # how often each XLA cluster is entered
+    if nodes.compiled_on is None:  # otherwise the caller pays
+        np.maximum.at(entries, nodes.region[nodes.region >= 0], nodes.repeats[nodes.region >= 0])
+    region_task = tasks.outline(nodes.region, lambda device, count: entries * nodes.call_overhead(device, count))
+    return Plan(tasks.finish(capacity), region_task, transfers, sender)
+
+
+def _crossing(nodes: NodeCosts) -> Mask:
+    """The edges whose tensor moves to another device on every step."""
+    edges = index.edges(nodes.graph)
+    is_apart = nodes.device[edges.source] != nodes.device[edges.target]
+    is_inside = (nodes.region[edges.source] >= 0) & (nodes.region[edges.source] == nodes.region[edges.target])
+    crossing: Mask = nodes.forward_edges & (edges.slot >= 0) & is_apart & ~is_inside
+    return crossing
+
+
+def _add_transfers(nodes: NodeCosts, crossing: Mask, tasks: TaskGraph) -> tuple[list[Transfer], Ids]:
+    """One task for each tensor and destination. Also returns the task that carries each crossing edge."""
+    edges, names = index.edges(nodes.graph), list(nodes.hardware.devices)
+    rows = np.stack([edges.source, edges.port, nodes.device[edges.target]], axis=1)[crossing]
+    distinct, carrier = np.unique(rows, axis=0, return_inverse=True)
+    transfers, seconds = [], []
+    for task, (n, port, target) in enumerate(distinct.tolist(), len(tasks.seconds)):
+        value, source = nodes.graph.nodes[n].output(port), int(nodes.device[n])
+        nbytes = total_bytes([nodes.facts.type(value)])
+        transfers.append(Transfer(value, source, target, nbytes, task))
+        seconds.append(nodes.hardware.link(names[source], names[target]).seconds(nbytes) * nodes.repeats[n])
+    # Resources are numbered as in `Simulator.capacity`: the devices, then a row of links for each.
+    links = np.array([len(names) * (1 + each.source) + each.target for each in transfers], np.int32)
+    return transfers, tasks.extend(np.array(seconds), links, np.ones(len(seconds), np.int32))[carrier.ravel()]
 
 
 @attrs.define

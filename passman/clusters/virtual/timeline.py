@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -15,89 +17,77 @@ MAX_SPANS = 2_000_000  # calls multiply: a small library can describe a vast tre
 
 
 def spans(run: Run, stored: Floats) -> list[Span]:
-    found = []
-    for span in _spans(run, stored, start=0.0, times=1.0, depth=0, is_critical=True):
-        found.append(span)
-        if len(found) == MAX_SPANS:
-            break
+    found = islice(_spans(run, stored, start=0.0, times=1.0, depth=0, is_critical=True), MAX_SPANS)
     return sorted(found, key=lambda span: (span.start, span.depth))
 
 
 def _spans(run: Run, held: Floats, start: float, times: float, depth: int, is_critical: bool) -> Iterator[Span]:
     """A body that runs many times is drawn once, stretched over all of them."""
-    names, function = [str(name) for name in run.simulator.hardware.devices], run.body.name
+    nodes, names = run.nodes, [str(name) for name in run.nodes.hardware.devices]
     critical, starts = _critical(run) & is_critical, start + times * _starts(run)
-    for n in np.flatnonzero(run.node_seconds > 0).tolist():
-        node, device = run.graph.nodes[n], run.device[n]
+    span = functools.partial(Span, function=nodes.body.name, depth=depth)
+    for n in np.flatnonzero(nodes.seconds > 0).tolist():
+        node, device = nodes.graph.nodes[n], nodes.device[n]
         live = held + run.live[:, run.schedule.began[n]]
-        yield Span(
+        yield span(
             node.name,
             node.op,
             names[device],
             float(starts[n]),
-            float(times * run.node_seconds[n]),
-            function=function,
-            depth=depth,
-            repeats=max(round(times * run.repeats[n]), 1),
+            float(times * nodes.seconds[n]),
+            repeats=max(round(times * nodes.repeats[n]), 1),
             is_critical=bool(critical[n]),
-            is_compiled=bool(run.region[n] >= 0),
+            is_compiled=bool(nodes.region[n] >= 0),
             is_call=n in run.callees,
             live_bytes=int(live[device]),
         )
-        live[device] -= run.scratch[n]
+        live[device] -= nodes.scratch[n]
         at = float(starts[n])
         for callee, share in run.callees.get(n, ()):
-            count = times * run.repeats[n] * share
+            count = times * nodes.repeats[n] * share
             yield from _spans(callee, live, at, count, depth + 1, critical[n])
             at += count * callee.seconds
-    yield from _entries(run, start, times, depth, critical)
-    for transfer in run.transfers:
-        lane, task = f"{names[transfer.source]} -> {names[transfer.target]}", transfer.task
-        seconds = float(times * run.tasks.seconds[task])
-        yield Span(
-            str(transfer.value),
-            "transfer",
-            lane,
-            float(starts[task]),
-            seconds,
-            function=function,
-            depth=depth,
-            is_critical=bool(critical[task]),
+    for n, task, at, seconds in _entries(run):
+        name, at, seconds = nodes.graph.nodes[n].name, float(start + times * at), float(times * seconds)
+        yield span(
+            name, "call", names[nodes.device[n]], at, seconds, is_critical=bool(critical[task]), is_compiled=True
         )
+    for transfer in run.plan.transfers:
+        link, task = f"{names[transfer.source]} -> {names[transfer.target]}", transfer.task
+        at, seconds = float(starts[task]), float(times * run.plan.tasks.seconds[task])
+        yield span(str(transfer.value), "transfer", link, at, seconds, is_critical=bool(critical[task]))
 
 
-def _entries(run: Run, start: float, times: float, depth: int, critical: Mask) -> Iterator[Span]:
-    """What it costs to enter each marked XLA cluster, put down to its first member."""
-    members, names = np.flatnonzero(run.region >= 0), list(run.simulator.hardware.devices)
-    inside = np.bincount(run.region[members], run.node_seconds[members], len(run.whole))
-    regions, first = np.unique(run.region[members], return_index=True)
-    for region, n in zip(regions.tolist(), members[first].tolist(), strict=True) if run.compiled_on is None else ():
-        task = run.whole[region]
-        at, seconds = run.schedule.start[task] + inside[region], run.tasks.seconds[task] - inside[region]
-        where = run.graph.nodes[n].name, "call", str(names[run.device[n]])
-        when = float(start + times * at), float(times * seconds)
-        yield Span(
-            *where, *when, function=run.body.name, depth=depth, is_critical=bool(critical[task]), is_compiled=True
-        )
+def _entries(run: Run) -> Iterator[tuple[int, int, float, float]]:
+    """For each marked XLA cluster: its first member, its task, and the start and length of the call's overhead."""
+    nodes, plan = run.nodes, run.plan
+    if nodes.compiled_on is not None:
+        return
+    members = np.flatnonzero(nodes.region >= 0)
+    inside = np.bincount(nodes.region[members], nodes.seconds[members], len(plan.region_task))
+    regions, first = np.unique(nodes.region[members], return_index=True)
+    for region, n in zip(regions.tolist(), members[first].tolist(), strict=True):
+        task = plan.region_task[region]
+        yield n, task, run.schedule.start[task] + inside[region], plan.tasks.seconds[task] - inside[region]
 
 
 def _starts(run: Run) -> Floats:
     """The members of an XLA cluster are laid end to end within its one task."""
     starts = run.schedule.start.copy()
-    members = np.flatnonzero(run.region >= 0)
-    at = starts[run.whole]
+    members = np.flatnonzero(run.nodes.region >= 0)
+    at = starts[run.plan.region_task]
     for n in members[np.argsort(run.schedule.began[members])].tolist():
-        starts[n] = at[run.region[n]]
-        at[run.region[n]] += run.node_seconds[n]
+        starts[n] = at[run.nodes.region[n]]
+        at[run.nodes.region[n]] += run.nodes.seconds[n]
     return starts
 
 
 def _critical(run: Run) -> Mask:
-    critical = np.zeros(len(run.tasks.seconds), np.bool_)
+    critical = np.zeros(len(run.plan.tasks.seconds), np.bool_)
     task = int(run.schedule.ended.argmax()) if len(critical) else NOBODY
     while task != NOBODY:
         critical[task] = True
         task = run.schedule.cause[task]
-    members = np.flatnonzero(run.region >= 0)
-    critical[members] = critical[run.whole[run.region[members]]]
+    members = np.flatnonzero(run.nodes.region >= 0)
+    critical[members] = critical[run.plan.region_task[run.nodes.region[members]]]
     return critical
