@@ -58,7 +58,7 @@ def remove_dead_nodes(module: Module, planted: bool = False):
     """Bug: a `_class` is left naming a node that was removed."""
     graph = module.graph
     tied = [] if planted else [name for node in graph for name in node.colocated_with]
-    live = sequencing.names(graph, index.ancestors(graph, [*graph.roots, *tied]))
+    live = index.names(graph, index.ancestors(graph, [*graph.roots, *tied]))
     return module.with_graphs({None: attrs.evolve(graph, nodes=tuple(map(graph.__getitem__, live)))})
 
 
@@ -191,9 +191,7 @@ def inline_padding(edit: Editor, planted: bool = False):
 
 def _free(edit: Editor, *ops: str) -> list[Node]:
     """The nodes with these ops, or any, that are outside Switch/Merge control flow and XLA clusters."""
-    nodes = map(
-        edit.body.graph.__getitem__, sequencing.names(edit.body.graph, ~sequencing.conditional(edit.body.graph))
-    )
+    nodes = map(edit.body.graph.__getitem__, index.names(edit.body.graph, ~sequencing.conditional(edit.body.graph)))
     return [node for node in nodes if (node.op in ops or not ops) and "_XlaCluster" not in node.attrs]
 
 

@@ -124,7 +124,9 @@ _shared_set: Callable[[Any], Hashable] = functools.lru_cache(maxsize=4096)(froze
 
 
 def _layout(value: Any) -> object:
-    return value if type(value) is str else frozenset(map(type, value)) if type(value) is tuple else type(value)
+    if type(value) is tuple:
+        return frozenset(map(type, value))
+    return value if type(value) is str else type(value)
 
 
 def _bits(value: Any) -> object:

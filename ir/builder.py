@@ -17,6 +17,7 @@ from passman.ir.ops import ArgDef, OpDef
 from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
 
+# Each raises for a value of another type: `+ 0` refuses text, and `+ ""` all but text.
 _CONVERTERS: Mapping[str, Any] = {
     "bool": lambda value: {0: False, 1: True}[value],
     "int": operator.index,

@@ -16,7 +16,6 @@ _PART = re.compile(
     rf"/job:(?P<job>{_WORD})|/replica:(?P<replica>{_NUMBER})|/task:(?P<task>{_NUMBER})"
     rf"|/device:(?P<type>{_WORD})(?::(?P<id>{_NUMBER}))?|/(?P<legacy>cpu|CPU|gpu|GPU):(?P<legacy_id>{_NUMBER})"
 )
-_FIELDS = ("job", "replica", "task", "type", "id")
 
 
 @attrs.frozen(cache_hash=True)
@@ -47,13 +46,13 @@ class DeviceName:
         return name
 
     def __str__(self) -> str:
-        task = "".join(
-            f"/{key}:{value}" for key, value in zip(_FIELDS, self._fields[:3], strict=False) if value is not None
-        )
-        return task + (f"/device:{self.type}:{'*' if self.id is None else self.id}" if self.type else "")
+        where = {"job": self.job, "replica": self.replica, "task": self.task}
+        task = "".join(f"/{key}:{value}" for key, value in where.items() if value is not None)
+        number = "*" if self.id is None else self.id
+        return f"{task}/device:{self.type}:{number}" if self.type else task
 
     def __bool__(self) -> bool:
-        return self._fields != (None,) * len(_FIELDS)
+        return self._fields != (None, None, None, None, None)
 
     @property
     def spelling(self) -> str:
@@ -93,4 +92,10 @@ def _fields_of(part: re.Match[str]) -> dict[str, str | int | None]:
         found = {"type": found["legacy"].upper(), "id": found["legacy_id"]}
     elif "type" in found:
         found.setdefault("id", "*")
-    return {key: None if value == "*" else int(value) if value.isdigit() else value for key, value in found.items()}
+    return {key: _field(text) for key, text in found.items()}
+
+
+def _field(text: str) -> str | int | None:
+    if text == "*":
+        return None
+    return int(text) if text.isdigit() else text

@@ -38,11 +38,9 @@ class ModelError(PassmanError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The tail of an error message: the choice nearest to a misspelt `word`, or nothing."""
     names = list(choices)
-    tails = (word.casefold(), f"/{word.casefold()}")
-    same = (name for name in names if (folded := name.casefold()) == tails[0] or folded.endswith(tails[1]))
-    nearest = min(same, key=len, default=None) or next(
-        iter(difflib.get_close_matches(word, _few(word, names), 1)), None
-    )
+    tail = f"/{word.casefold()}"
+    same = [name for name in names if f"/{name.casefold()}".endswith(tail)]  # but for case, or a scope in front
+    nearest = min(same or difflib.get_close_matches(word, _few(word, names), 1), key=len, default=None)
     return f"; did you mean {nearest!r}?" if nearest else ""
 
 

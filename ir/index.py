@@ -17,7 +17,7 @@ from passman.ir.device import DeviceName
 from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Graph, Node, Value
 
-__all__ = ["ancestors", "descendants", "in_order", "users"]
+__all__ = ["ancestors", "descendants", "in_order", "names", "users"]
 
 Ids: TypeAlias = npt.NDArray[np.int32]
 Mask: TypeAlias = npt.NDArray[np.bool_]
@@ -90,10 +90,10 @@ def kinds(graph: Graph) -> Column[Node]:
 @analysis
 def devices(graph: Graph) -> Column[DeviceName]:
     """Nodes by requested device, as it was spelt."""
-    names = list(map(attrgetter("device"), graph.nodes))
-    if names and all(map(is_, names, repeat(names[0]))):
-        return Column(names[:1], np.zeros(len(names), np.int32))
-    fine = _intern(map(id, names), names)
+    pins = list(map(attrgetter("device"), graph.nodes))
+    if pins and all(map(is_, pins, repeat(pins[0]))):
+        return Column(pins[:1], np.zeros(len(pins), np.int32))
+    fine = _intern(map(id, pins), pins)
     coarse = _intern([name.spelling for name in fine.values], fine.values)
     return Column(coarse.values, coarse.ids[fine.ids])
 
@@ -102,10 +102,15 @@ def is_op(graph: Graph, ops: frozenset[str] | set[str]) -> Mask:
     return kinds(graph).map(lambda node: node.op in ops)
 
 
-def mask(graph: Graph, names: Iterable[str]) -> Mask:
+def mask(graph: Graph, members: Iterable[str]) -> Mask:
     chosen = np.zeros(len(graph), np.bool_)
-    chosen[[graph.ids[name] for name in names]] = True
+    chosen[[graph.ids[name] for name in members]] = True
     return chosen
+
+
+def names(graph: Graph, chosen: Mask) -> list[str]:
+    """The names of the nodes in a mask, such as `ancestors` gives."""
+    return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
 
 
 @analysis

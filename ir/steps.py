@@ -98,18 +98,18 @@ def _with_inputs(module: Module, signature: Signature, fed: Mapping[Value, Shape
 
 def _likely_fetches(graph: Graph, fed: set[str]) -> list[str]:
     """The sinks that depend on an input and on no checkpoint. That leaves out initializers and savers."""
-    inputs = fed or _names(graph, index.is_op(graph, _PLACEHOLDERS))
-    checkpointing = index.descendants(graph, _names(graph, index.is_op(graph, CHECKPOINT_OPS)))
+    inputs = fed or index.names(graph, index.is_op(graph, _PLACEHOLDERS))
+    checkpointing = index.descendants(graph, index.names(graph, index.is_op(graph, CHECKPOINT_OPS)))
     sinks = (np.diff(index.edges(graph).out_start) == 0) & ~checkpointing
     computed = sinks & index.descendants(graph, inputs)
     if fed:
-        unfed = set(_names(graph, index.is_op(graph, _PLACEHOLDERS))) - fed
+        unfed = set(index.names(graph, index.is_op(graph, _PLACEHOLDERS))) - fed
         runnable = computed & ~index.descendants(graph, unfed)
         computed = runnable if runnable.any() else computed
     # Tracing loops and gradients leaves many views behind. One that waits for an update is how a step is run, though.
-    waits = index.descendants(graph, _names(graph, index.kinds(graph).map(_is_update)))
+    waits = index.descendants(graph, index.names(graph, index.kinds(graph).map(_is_update)))
     meant = computed & (waits | ~side_views(graph))
-    return _names(graph, next((chosen for chosen in (meant, computed) if chosen.any()), sinks))
+    return index.names(graph, next((chosen for chosen in (meant, computed) if chosen.any()), sinks))
 
 
 def _is_update(node: Node) -> bool:
@@ -125,10 +125,6 @@ def side_views(graph: Graph) -> index.Mask:
     goes_on = nowhere.copy()
     goes_on[edges.source[work[edges.target]]] = True
     return ~work & ~walks.downstream(edges, work & ~goes_on)
-
-
-def _names(graph: Graph, chosen: index.Mask) -> list[str]:
-    return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
 
 
 def _declared_shape(module: Module, value: Value) -> Shape:

@@ -15,16 +15,24 @@ from passman.ir.attributes import AttrRef, FuncRef, Opaque
 from passman.ir.caching import analysis
 from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Graph, Node
-from passman.ir.module import Body, Function, Module
-from passman.ir.ops import ArgDef, Port
+from passman.ir.module import Body, Module
+from passman.ir.ops import Port
 from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
 
 _MOST = 20  # problems of one sort to report in one body
 _CHECKED = attrgetter("op", "attrs.typing", "attrs.layout")  # nodes alike in these have the same faulty attributes
 _CODES: dict[DType | None, int] = {None: 0} | {dtype: code for code, dtype in enumerate(DType, 1)}
-_CLASSES = {"string": str, "int": int, "float": float, "bool": bool, "type": DType, "shape": Shape}
-_CLASSES |= {"tensor": Tensor, "func": FuncRef}
+_CLASSES = {
+    "string": str,
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "type": DType,
+    "shape": Shape,
+    "tensor": Tensor,
+    "func": FuncRef,
+}
 
 
 @attrs.frozen
@@ -79,13 +87,14 @@ def _check_names(graph: Graph) -> None:
 
 
 def _attributes(body: Body) -> Iterator[tuple[str, str]]:
-    forms = index.forms(body.graph).values[::-1]
+    forms = index.forms(body.graph).values[::-1]  # backwards, so that the dict keeps the first of those that are alike
     for node in reversed(dict(zip(map(_CHECKED, forms), forms, strict=True)).values()):
-        definition = body.module.op(node.op)
-        for name, spec in definition.attrs.items() if definition else ():
+        if (definition := body.module.op(node.op)) is None:
+            continue
+        for name, spec in definition.attrs.items():
             value = node.attrs.get(name)
             if value is None:
-                if definition and name not in definition.defaults:
+                if name not in definition.defaults:
                     yield node.name, f"{node.op} needs the attribute {name!r}"
             elif not isinstance(value, AttrRef | Opaque) and not _is_of_type(value, spec.type):
                 yield node.name, f"the attribute {name!r} of {node.op} must be of type {spec.type}, not {value!r}"
@@ -95,7 +104,8 @@ def _attributes(body: Body) -> Iterator[tuple[str, str]]:
 
 def _is_of_type(value: object, kind: str) -> bool:
     if kind.startswith("list("):
-        return type(value) is tuple and all(_is_of_type(item, kind[5:-1]) for item in value)
+        item_kind = kind.removeprefix("list(").removesuffix(")")
+        return type(value) is tuple and all(_is_of_type(item, item_kind) for item in value)
     return type(value) is _CLASSES.get(kind, type(value))
 
 
@@ -152,11 +162,17 @@ def _callees(body: Body) -> Iterator[tuple[str, str]]:
         callee = target and module.functions.get(target.name)
         ours, theirs = body.ports(node), target and callee and callee.definition.ports(target.attrs)
         if target and ours and theirs:
-            for word, a, b in [("passes", ours.inputs, theirs.inputs), ("expects", ours.outputs, theirs.outputs)]:
-                if len(a) != len(b) or any(
-                    q.dtype not in (None, p.dtype) for p, q in zip(a, b, strict=True) if p.dtype
-                ):
-                    yield node.name, f"it {word} {_spell(a)}, but {target.name!r} has {_spell(b)}"
+            if _differ(ours.inputs, theirs.inputs):
+                yield node.name, f"it passes {_spell(ours.inputs)}, but {target.name!r} has {_spell(theirs.inputs)}"
+            if _differ(ours.outputs, theirs.outputs):
+                yield node.name, f"it expects {_spell(ours.outputs)}, but {target.name!r} has {_spell(theirs.outputs)}"
+
+
+def _differ(ours: Sequence[Port], theirs: Sequence[Port]) -> bool:
+    """A dtype that is not known agrees with any."""
+    if len(ours) != len(theirs):
+        return True
+    return any(a.dtype and b.dtype and a.dtype != b.dtype for a, b in zip(ours, theirs, strict=True))
 
 
 def _is_hint(node: Node, function: str) -> bool:
@@ -164,12 +180,12 @@ def _is_hint(node: Node, function: str) -> bool:
     return function not in node.attrs.without(*(name for name in node.attrs if name.startswith("_"))).callees
 
 
-def _spell(ports: Sequence[Port | ArgDef]) -> str:
+def _spell(ports: Sequence[Port]) -> str:
     return f"({', '.join(str(port.dtype or '?') for port in ports)})"
 
 
 def _results(body: Body) -> Iterator[tuple[str | None, str]]:
-    function: Function | None = body.function
+    function = body.function
     if function is None:
         return
     for word, args, values in [

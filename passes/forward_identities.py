@@ -30,7 +30,7 @@ class ForwardIdentities(BodyPass):
         if not chosen.any():
             return
         # Waiting for a node orders nothing if neither it nor anything before it does any work.
-        idle = set(sequencing.names(graph, ~sequencing.downstream(graph, ~index.is_op(graph, _NO_WORK))))
+        idle = set(index.names(graph, ~sequencing.downstream(graph, ~index.is_op(graph, _NO_WORK))))
         stand_ins: dict[str, tuple[str, ...]] = {}  # whom to wait for in place of a bypassed node
 
         for node in in_order(graph, chosen):

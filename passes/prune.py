@@ -40,7 +40,7 @@ def _prune(edit: Editor, context: Context) -> None:
     kept = index.is_op(graph, {"_Arg"})
     if function is not None:  # a call runs all the effects in a body, a session only those that it is asked for
         kept |= sequencing.effects(edit.body) & ~index.is_op(graph, {"ReadVariableOp"})
-    unused = sequencing.names(graph, ~_needed(graph, {*graph.roots, *graph.feeds, *sequencing.names(graph, kept)}))
+    unused = index.names(graph, ~_needed(graph, {*graph.roots, *graph.feeds, *index.names(graph, kept)}))
     for name in unused:
         edit.remove(name)
     context.remark_lazily(lambda: (Remark(UNUSED, name, function) for name in unused))
@@ -50,7 +50,7 @@ def _needed(graph: Graph, roots: set[str]) -> index.Mask:
     """All that the roots read or wait for, and the nodes that decide their devices through `_class`."""
     needed = index.ancestors(graph, roots)
     tied = index.forms(graph).map(lambda node: "_class" in node.attrs)
-    stack = [anchor for name in sequencing.names(graph, needed & tied) for anchor in graph[name].colocated_with]
+    stack = [anchor for name in index.names(graph, needed & tied) for anchor in graph[name].colocated_with]
     while stack:
         name = stack.pop()
         if name in graph and not needed[graph.ids[name]]:
@@ -74,7 +74,7 @@ def _release_sinks(module: Module, context: Context) -> Module:
     plumbing = (stateful & ~computed) | sequencing.downstream(graph, index.is_op(graph, steps.CHECKPOINT_OPS))
     plumbing[np.fromiter((graph.ids[n] for n in graph.exported if _initializes(graph, graph[n])), np.intp)] = True
 
-    kept = graph.feeds.union(sequencing.names(graph, plumbing), *(s.roots for s in graph.signatures.values()))
+    kept = graph.feeds.union(index.names(graph, plumbing), *(s.roots for s in graph.signatures.values()))
     exports = {key: name for key, name in graph.exports.items() if name in kept or key not in module.presumed_fetches}
     return module if exports == graph.exports else module.with_graphs({None: graph.with_same_edges(exports=exports)})
 

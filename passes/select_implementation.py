@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import attrs
 
 from passman import Context, ModelError, Pass, Reason, option
-from passman.ir import Editor, Function, Module, Node, Tensor, calls, index, sequencing, step
+from passman.ir import Editor, Function, Module, Node, Tensor, calls, index, step
 from passman.passes.interfaces import choosing
 from passman.passes.interfaces.choosing import Call, Devices
 from passman.passes.interfaces.declarations import (
@@ -101,7 +101,7 @@ def _switch(edit: Editor, site: Call, kind: str, devices: Devices) -> str | None
 def _select_branches(edit: Editor, devices: Devices, context: Context) -> None:
     """Give each Case that a DeviceIndex steers the index of its own device."""
     body, graph = edit.body, edit.body.graph
-    for source in map(graph.__getitem__, sequencing.names(graph, index.is_op(graph, {"DeviceIndex"}))):
+    for source in map(graph.__getitem__, index.names(graph, index.is_op(graph, {"DeviceIndex"}))):
         readers, names = index.users(graph, source.output()), source.attrs["device_names"]
         cases = [node for node in readers if node.op in calls.CASES and node.inputs[0] == source.output()]
         branches: dict[Node, Tensor] = {}
@@ -195,7 +195,7 @@ def _report_choices(module: Module, selection: _Selection, context: Context) -> 
 
 def _is_needed(module: Module, function: str | None, call: Node) -> bool:
     """TensorFlow places a function only when it first runs, so another signature may well need an absent device."""
-    needed = sequencing.names(module.graph, index.ancestors(module.graph, step(module).roots))
+    needed = index.names(module.graph, index.ancestors(module.graph, step(module).roots))
     if function is None:
         return call.name in needed
     return function in calls.reachable(

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from passman.ir.attributes import AttrRef, Attrs
+from passman.ir.attributes import Attrs
 from passman.ir.formats import schema
 from passman.ir.formats.attributes import DTYPES
 from passman.ir.formats.signatures import decode_op
@@ -36,10 +36,11 @@ class Kernel:
         """Whether this kernel serves a node with these attributes. A generic function's open dtype matches none."""
         if any(values.get(name) not in allowed for name, allowed in self.literals.items()):
             return False
-        return self.label == values.get("_kernel", "") and all(
-            allowed.issuperset(given) if type(given := values.get(name, AttrRef(name))) is tuple else given in allowed
-            for name, allowed in self.dtypes.items()
-        )
+        for name, dtypes in self.dtypes.items():
+            given = values.get(name)
+            if not dtypes.issuperset(given if type(given) is tuple else (given,)):
+                return False
+        return bool(self.label == values.get("_kernel", ""))
 
 
 @functools.cache

@@ -132,7 +132,7 @@ def _parse(file: Path) -> tuple[Message, Form]:
     text = _text(data)
     container = _container_of_text(text)
     serialized = text_proto.parse(text, container.value).SerializeToString(deterministic=True)
-    return schema.shallow(container.value).FromString(serialized), Form(container, True, is_gzip)
+    return schema.shallow(container.value).FromString(serialized), Form(container, is_text=True, is_gzip=is_gzip)
 
 
 def _contents(file: Path) -> tuple[bytes, bool]:

@@ -96,9 +96,9 @@ def _form_for(path: Path, source: Form) -> Form:
         return Form(Container.SAVED_MODEL, is_text=path.suffix == ".pbtxt")
     name, is_gzip = path.name.lower().removesuffix(".gz"), path.suffix.lower() == ".gz"
     if name.endswith((".meta", ".meta.txt", ".meta.pbtxt")):
-        return Form(Container.META_GRAPH, name.endswith("txt"), is_gzip)
+        return Form(Container.META_GRAPH, is_text=name.endswith("txt"), is_gzip=is_gzip)
     if name.endswith((".pb", ".pbtxt")):
-        return Form(Container.GRAPH_DEF, name.endswith("txt"), is_gzip)
+        return Form(Container.GRAPH_DEF, is_text=name.endswith("txt"), is_gzip=is_gzip)
     if name.endswith(IR_SUFFIX):
         return Form(is_gzip=is_gzip, is_ir=True)
     if name.endswith(_OTHER_SUFFIXES):

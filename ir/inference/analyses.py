@@ -148,8 +148,8 @@ def _default(inputs: Facts, outputs: Facts) -> Facts:
 def _fed(node: Node, ports: Mapping[int, Shape | None], is_bound: bool, inputs: Facts, outputs: Facts) -> Facts:
     annotated, facts = shapes_in(node.attrs, "_output_shapes"), list(outputs)
     for port in ports.keys() & range(len(outputs)):
-        declared = outputs[port].shape if is_bound else annotated[port] if port < len(annotated) else Shape()
-        shape = (ports[port] or Shape()).refine(declared)
+        annotation = annotated[port] if port < len(annotated) else Shape()
+        shape = (ports[port] or Shape()).refine(outputs[port].shape if is_bound else annotation)
         facts[port] = Fact(TensorType(outputs[port].dtype, shape), holds=outputs[port].holds if is_bound else None)
     return tuple(facts)
 

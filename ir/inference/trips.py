@@ -164,11 +164,17 @@ def _trips(solution: Solution, predicate: Value, counter: Callable[[Value], Coun
 
 
 def _first_false(comparison: str, gap: int, closing: int) -> float:
+    """The first trip on which `gap + trip * closing` no longer compares so with zero."""
     if comparison == "NotEqual":
-        return 0 if not gap else -gap // closing if gap * closing < 0 and not gap % closing else math.inf
+        if gap == 0:
+            return 0
+        lands_on_zero = gap * closing < 0 and gap % closing == 0
+        return -gap // closing if lands_on_zero else math.inf
     sign, slack = _COMPARISONS[comparison]
     room, speed = slack - sign * gap, sign * closing
-    return 0 if room <= 0 else -(-room // speed) if speed > 0 else math.inf
+    if room <= 0:
+        return 0
+    return (room + speed - 1) // speed if speed > 0 else math.inf
 
 
 def _overflows(counters: Sequence[tuple[Counter, DType | None]], trips: int) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import attrs
 
-from passman.ir import Body, DeviceName, Module, Node, analysis, calls, facts, index, sequencing
+from passman.ir import Body, DeviceName, Module, Node, analysis, calls, facts, index
 from passman.passes.interfaces.declarations import Role, Version, implementations, interfaces
 from passman.passes.interfaces.retargeting import origin
 from passman.passes.rewriting.finding import call_sites
@@ -26,7 +26,7 @@ class Call:
 
 def sites(body: Body) -> list[Call]:
     is_site = index.kinds(body.graph).map(lambda node: called(body.module, node) is not None)
-    nodes = map(body.graph.__getitem__, sequencing.names(body.graph, is_site))
+    nodes = map(body.graph.__getitem__, index.names(body.graph, is_site))
     found = {node.name: Call(node, current) for node in nodes if (current := called(body.module, node))}
     backwards = defaultdict[str, list[Node]](list)
     for name, site in list(found.items()):

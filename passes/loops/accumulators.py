@@ -29,7 +29,7 @@ def release_sinks(body: Body, context: Context) -> Module:
     idle = ~effects.after_writes(body) & index.descendants(graph, (loop.node.name for loop in loops(body)))
     released = {
         name
-        for name in sequencing.names(graph, idle & index.is_op(graph, {"Identity", "ZerosLike"}))
+        for name in index.names(graph, idle & index.is_op(graph, {"Identity", "ZerosLike"}))
         if name in module.presumed_fetches and graph.exports.get(name) == name and name not in declared
         if body.dtype(Value(name)) is DType.VARIANT
     }

@@ -31,8 +31,8 @@ def sweep(body: Body) -> Module:
     """Remove the nodes that write nothing and that nothing needs."""
     graph, edit = body.graph, body.edit()
     placed = hazards.pinned_anchors(graph)
-    kept = sequencing.names(graph, writes(body) | index.is_op(graph, {"_Arg"}))
-    for name in sequencing.names(graph, ~index.ancestors(graph, [*graph.roots, *graph.feeds, *kept, *placed])):
+    kept = index.names(graph, writes(body) | index.is_op(graph, {"_Arg"}))
+    for name in index.names(graph, ~index.ancestors(graph, [*graph.roots, *graph.feeds, *kept, *placed])):
         edit.remove(name)
     return edit.finish()
 
@@ -43,7 +43,7 @@ class _Order:
     def __init__(self, before: Body, after: Body) -> None:
         self.before, self.after = before, after
         old, graph, written = before.graph, after.graph, writes(after)
-        surviving = set(sequencing.names(graph, sequencing.effects(after) | written))
+        surviving = set(index.names(graph, sequencing.effects(after) | written))
         self.effects = [node.name for node in index.in_order(old) if node.name in surviving]
         self.bit = {name: 1 << position for position, name in enumerate(self.effects)}
         self.writes = sum(bit for name, bit in self.bit.items() if written[graph.ids[name]])

@@ -18,7 +18,6 @@ from passman.ir import (
     analysis,
     calls,
     index,
-    sequencing,
 )
 from passman.passes.loops import effects, functions
 from passman.passes.rewriting import hazards
@@ -58,7 +57,7 @@ def check_fusable(body: Body, results: Sequence[str]) -> None:
         return
     affected = index.descendants(graph, results)
     for name in _demands(body, results):
-        if others := sequencing.names(graph, affected & _independent_of(body, name)):
+        if others := index.names(graph, affected & _independent_of(body, name)):
             raise Declined(f"{others[0]} would come to need {name}")
 
 
@@ -75,7 +74,7 @@ def are_fusable_together(before: Body, after: Body, results: Sequence[Sequence[N
         led_to = index.descendants(old, [name])  # it may have moved into a function, so follow the results too
         tied = (node.name for nodes in results if any(led_to[old.ids[n.name]] for n in nodes) for node in nodes)
         needs = index.descendants(new, filter(new.__contains__, (name, *tied)))
-        if any(needs[new.ids[root]] for root in sequencing.names(old, _independent_of(before, name)) if root in new):
+        if any(needs[new.ids[root]] for root in index.names(old, _independent_of(before, name)) if root in new):
             return False
     return True
 
@@ -85,7 +84,7 @@ def _demands(body: Body, results: Iterable[str]) -> list[str]:
     graph = body.graph
     written = effects.writes(body) & ~index.is_op(graph, {"VariableV2", "Identity"})
     demands = written | index.is_op(graph, hazards.PLACEHOLDERS)
-    return sequencing.names(graph, demands & index.ancestors(graph, results))
+    return index.names(graph, demands & index.ancestors(graph, results))
 
 
 @analysis

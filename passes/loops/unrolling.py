@@ -41,7 +41,7 @@ def unroll(body: Body, loops: list[Loop]) -> Module:
 
 def _unroll(edit: Editor, loop: Loop) -> None:
     node = loop.node
-    ordered = set(sequencing.names(loop.body.graph, sequencing.effects(loop.body)))
+    ordered = set(index.names(loop.body.graph, sequencing.effects(loop.body)))
     # Without effects nothing needs to wait, so that the iterations of one loop can overlap those of the next.
     last = (_start(edit, node),) if ordered else ()
     nodes = [part for part in index.in_order(loop.body.graph) if part.op != "_Arg"]

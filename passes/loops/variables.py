@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Graph, Module, Value, analysis, index, sequencing
+from passman.ir import Body, DType, Editor, Graph, Module, Value, analysis, index
 from passman.ir.inference import Inference, infer
 from passman.ir.inference.fact import is_small
 from passman.ir.module import CALL
@@ -102,7 +102,7 @@ def _live(loop: Loop) -> list[int]:
 def _effects(body: Body) -> list[str]:
     graph = body.graph
     placed = hazards.pinned_anchors(graph)
-    return [*graph.signatures[CALL].targets, *sequencing.names(graph, effects.writes(body)), *placed]
+    return [*graph.signatures[CALL].targets, *index.names(graph, effects.writes(body)), *placed]
 
 
 @analysis

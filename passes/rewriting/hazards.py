@@ -44,7 +44,7 @@ def opaque(body: Body) -> frozenset[str]:
     for the node only for its function's targets. So neither kind of edge can stand in for the other.
     """
     is_functional = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
-    return frozenset(sequencing.names(body.graph, is_functional & sequencing.effects(body)))
+    return frozenset(index.names(body.graph, is_functional & sequencing.effects(body)))
 
 
 def directives(node: Node, besides: Iterable[str] = ()) -> list[str]:

@@ -57,7 +57,9 @@ def diagnosis_tables(diagnosis: Diagnosis, most: int = MOST_ROWS) -> list[Table]
     ) -> Table:
         if items is None:
             return Table(title, headers, (), f"Not known without {needs}.")
-        rest = "None." if not items else f"And {len(items) - most:,} more." if len(items) > most else ""
+        if not items:
+            return Table(title, headers, (), "None.")
+        rest = f"And {len(items) - most:,} more." if len(items) > most else ""
         return Table(title, headers, tuple(map(row, items[:most])), rest)
 
     tried = " (in the undone alternative)" if diagnosis.undone else ""

@@ -89,7 +89,8 @@ class Match:
             old, new = edit.dtype(root.output(port)), edit.dtype(value)
             if old and new and old != new:
                 raise self._error(f"its output {port} is {old}, but the replacement is {new}")
-        waits, notes = self._waits(values), ("_output_shapes",) * (len(values) == count)
+        waits = self._waits(values)
+        notes = ("_output_shapes",) if len(values) == count else ()  # the root's attributes that stay true
         if last := self._last_added(values):
             edit.remove(last)
             self._become(last, [*last.controls, *waits], notes)

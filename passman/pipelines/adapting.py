@@ -57,9 +57,9 @@ def pass_class(source: Callable[..., Any]) -> type[Pass]:
         return _class_of_function(source)
     if issubclass(source, Pass):
         return source
-    base = Pass if hasattr(source, "run") else BodyPass if hasattr(source, "edit") else None
-    if base is None or not attrs.has(source):
+    if not attrs.has(source) or not (hasattr(source, "run") or hasattr(source, "edit")):
         raise UsageError(f"{source.__name__} is not a pass: it must be an attrs class with a `run` or `edit` method")
+    base = Pass if hasattr(source, "run") else BodyPass
     named = {"name": name} if isinstance(name := getattr(source, "name", None), str) else {}
     return type(source.__name__, (source, base), {"__doc__": source.__doc__, "__module__": source.__module__, **named})
 

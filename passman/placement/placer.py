@@ -65,7 +65,7 @@ class Placement:
         varies = np.full(len(self.body.graph), len(self._sites) > MAX_SITES)
         for site in self._sites[1:]:
             varies |= _devices(self.body, self._target, site) != _devices(self.body, self._target, self._sites[0])
-        return [self.body.graph.nodes[n].name for n in np.flatnonzero(varies).tolist()]
+        return index.names(self.body.graph, varies)
 
     @functools.cached_property
     def _explainer(self) -> Explainer:

@@ -50,7 +50,9 @@ def _all_sites(module: ir.Module, target: Target) -> Mapping[str | None, tuple[C
     running = {None, *calls.reachable(module, [None])}
     callers_first = dict.fromkeys([None, *reversed(calls.bottom_up(module)), *module.functions])
     for root in callers_first:
-        work = [] if sites[root] else [(root, _eager_site(target) if root else CallSite())]
+        if sites[root]:
+            continue
+        work = [(root, _eager_site(target) if root else CallSite())]
         while work:
             caller, site = work.pop()
             if site not in sites[caller] and len(sites[caller]) <= MAX_SITES:
@@ -83,10 +85,8 @@ def _calls(body: ir.Body, target: Target, site: CallSite) -> Iterator[tuple[str 
                 # Every op that calls a function passes its own inputs on in order, with captured ones last.
                 params = _resource_params(module.functions[callee].graph)
                 is_known = knows_its_resources and len(params) <= len(homes)
-                yield (
-                    callee,
-                    CallSite(device(n), tuple(zip(params[::-1], homes[::-1], strict=False)) if is_known else ()),
-                )
+                resources = tuple(zip(params[::-1], homes[::-1], strict=False)) if is_known else ()
+                yield callee, CallSite(device(n), resources)
 
 
 def _origin(graph: ir.Graph, value: ir.Value) -> int:

@@ -148,4 +148,6 @@ def _tie(port: Port, is_dataset: bool, is_exempt: bool) -> Tie:
         return Tie.DATASET
     if is_exempt:
         return Tie.NONE
-    return Tie.REFERENCE if port.is_ref else Tie.RESOURCE if port.dtype is DType.RESOURCE else Tie.NONE
+    if port.is_ref:
+        return Tie.REFERENCE
+    return Tie.RESOURCE if port.dtype is DType.RESOURCE else Tie.NONE

@@ -16,6 +16,8 @@ def frames(graph: Graph) -> Mapping[str, tuple[str, ...]]:
     for node in index.in_order(graph):
         sources = (*(value.node for value in node.inputs), *node.controls)
         source = next((name for name in sources if name in found), None)
-        around = () if source is None else found[source][:-1] if graph[source].op in EXITS else found[source]
+        around = () if source is None else found[source]
+        if source is not None and graph[source].op in EXITS:
+            around = around[:-1]
         found[node.name] = (*around, node.attrs["frame_name"]) if node.op in ENTERS else around
     return found

@@ -90,7 +90,7 @@ def _assigning(module: Module, inputs: Inputs) -> tuple[Module, dict[str, Array]
 
 def _fetchable(module: Module) -> dict[str, Value]:
     body, needed = module.body(), needed_by(module.graph, ir.step(module))
-    nodes = (body.graph[name] for name in sequencing.names(body.graph, needed & ~sequencing.conditional(body.graph)))
+    nodes = (body.graph[name] for name in ir.index.names(body.graph, needed & ~sequencing.conditional(body.graph)))
     return {
         f"value of {node.output(number)}": node.output(number)
         for node in nodes

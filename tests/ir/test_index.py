@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from passman import ir
 from passman.ir import Node, Value, calls, index
-from passman.ir.sequencing import names
+from passman.ir.index import names
 
 
 @st.composite

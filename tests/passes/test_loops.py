@@ -20,7 +20,7 @@ from sketches import feeding, messages
 from support import run
 
 from passman import ir
-from passman.ir import calls, sequencing
+from passman.ir import calls
 
 control_flow_ops = pytest.importorskip("tensorflow.python.ops.control_flow_ops")
 merge, switch = control_flow_ops.merge, control_flow_ops.switch
@@ -121,7 +121,7 @@ def test_two_branches_do_not_together_pass_on_an_effect():
     module = traced(program, switches=True)
     assert "AssignAddVariableOp" in module.graph
     result = run(RAISE, module).module
-    needed = sequencing.names(result.graph, ir.index.ancestors(result.graph, ["out_0"]))
+    needed = ir.index.names(result.graph, ir.index.ancestors(result.graph, ["out_0"]))
     assert "AssignAddVariableOp" not in needed
     assert ops(result).count("Merge") == 2
 

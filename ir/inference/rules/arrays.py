@@ -124,7 +124,9 @@ def _squeezed(op: Op, x: Fact) -> Result:
 @rule("Bitcast")
 def _bitcast(op: Op, x: Fact) -> Result:
     old, new = op["T"].itemsize, op["type"].itemsize
-    return x.shape if old == new else (*x.dims, old // new) if old > new else x.dims[:-1]
+    if old == new:
+        return x.shape
+    return (*x.dims, old // new) if old > new else x.dims[:-1]
 
 
 @rule("Transpose ConjugateTranspose")
@@ -300,8 +302,13 @@ def _space_and_depth(op: Op, x: Fact) -> Result:
     if len(layout) != 4:
         raise Unknown
     spatial, depth = (quotient, product) if op.name == "SpaceToDepth" else (product, quotient)
-    sizes = zip(layout, x.ranked(4), strict=True)
-    return tuple(n if axis == "N" else depth(n, block**2) if axis == "C" else spatial(n, block) for axis, n in sizes)
+
+    def moved(axis: str, size: int | None) -> int | None:
+        if axis == "N":
+            return size
+        return depth(size, block**2) if axis == "C" else spatial(size, block)
+
+    return tuple(map(moved, layout, x.ranked(4)))
 
 
 @rule("ListDiff")

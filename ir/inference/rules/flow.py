@@ -13,7 +13,9 @@ from passman.ir.types import TensorType
 @rule("Const HostConst")
 def _const(op: Op) -> Result:
     value = op["value"]
-    return Fact(value=value) if isinstance(value, Tensor) else Fact(value) if isinstance(value, TensorType) else None
+    if isinstance(value, TensorType):  # all that the plan keeps of a large tensor
+        return Fact(value)
+    return Fact(value=value) if isinstance(value, Tensor) else None
 
 
 @rule("Placeholder PlaceholderV2 PlaceholderWithDefault ImmutableConst ParallelConcat")

@@ -73,7 +73,8 @@ def _trials() -> Iterator[tuple[_Trial, Module]]:
         for probe in family_probes:
             work = work_of(programs.op_of(probe))
             for compiled in (False, True)[: 1 + probe.can_compile]:
-                guess, _ = built_in_profile("cpu").rate(work.families, compiled).time(work.ops, work.nbytes, 2)
+                rate = built_in_profile("cpu").rate(work.families, compiled=compiled)
+                guess, _ = rate.time(work.ops, work.nbytes, 2)
                 if not (compiled and _is_loop(family)) or guess > _LEAST_COMPILED_SECONDS:
                     count = min(max(int(_PROBE_SECONDS / guess), 3), _MOST_COPIES[compiled])
                     module, calls = programs.copies(probe, count, compiled)

@@ -88,8 +88,8 @@ def _read_npz(path: Path) -> dict[str, Array]:
 def _convert(array: Array, dtype: DType) -> Array | None:
     """The array in this dtype, or None if that would do more than round it."""
     if dtype is DType.STRING:
-        is_text = array.dtype.kind in "SU"
-        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object) if is_text else None
+        encoded = np.char.encode(array) if array.dtype.kind == "U" else array
+        return encoded.astype(object) if array.dtype.kind in "SU" else None
     target = dtype.numpy or np.dtype(np.float32)
     if dtype.is_integer and array.dtype.kind in "iu":
         return array.astype(target) if np.array_equal(array.astype(target), array) else None
@@ -108,5 +108,6 @@ def _make_up(key: str, dtype: DType, shape: tuple[int, ...], cautious: bool) -> 
     if dtype is DType.BOOL:  # a lone flag is false: it most often means "training"
         return np.asarray(below(2) == 0)
     if dtype.is_integer:
-        return below(2 if cautious else 256 if dtype is DType.UINT8 else _INDICES).astype(dtype.numpy)
+        limit = 256 if dtype is DType.UINT8 else _INDICES
+        return below(2 if cautious else limit).astype(dtype.numpy)
     return random.uniform(0, 1, shape).astype(dtype.numpy or np.float32)

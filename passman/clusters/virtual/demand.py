@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from passman.ir import Body, Function, Module, Node, calls, index, step
 from passman.ir.caching import analysis
 from passman.ir.steps import needed_by
@@ -17,7 +15,7 @@ def needed(body: Body, results: frozenset[int] | None) -> index.Mask:
         return needed_by(graph, step(body.module))
     wanted = [value.node for port, value in enumerate(function.results) if results is None or port in results]
     effects = index.kinds(graph).map(lambda node: _must_run(body.module, node))
-    return index.ancestors(graph, [*wanted, *function.targets, *(graph.nodes[n].name for n in np.flatnonzero(effects))])
+    return index.ancestors(graph, [*wanted, *function.targets, *index.names(graph, effects)])
 
 
 def used_outputs(body: Body, n: int, runs: index.Mask) -> frozenset[int] | None:

@@ -24,15 +24,19 @@ class OpEstimator:
 
     def kernel(self, op: Op, work: Work, profile: Profile) -> OpTime:
         """As one of TensorFlow's own kernels."""
-        return OpTime(*profile.rate(work.families, False).time(_ops(op, work, profile), work.nbytes, profile.cores))
+        return OpTime(
+            *profile.rate(work.families, compiled=False).time(_ops(op, work, profile), work.nbytes, profile.cores)
+        )
 
     def compiled(self, op: Op, work: Work, profile: Profile) -> OpTime:
         """As a kernel that XLA writes: its result goes to memory."""
-        return OpTime(*profile.rate(work.families, True).time(_ops(op, work, profile), work.nbytes, profile.cores))
+        return OpTime(
+            *profile.rate(work.families, compiled=True).time(_ops(op, work, profile), work.nbytes, profile.cores)
+        )
 
     def fused(self, op: Op, work: Work, profile: Profile) -> OpTime:
         """Inside another compiled op's loop: there is only the arithmetic, and any reading out of order."""
-        rate = profile.rate(("fused",) if work.family in _PLAIN_ARITHMETIC else work.families, True)
+        rate = profile.rate(("fused",) if work.family in _PLAIN_ARITHMETIC else work.families, compiled=True)
         reads = work.nbytes / 2 if work.family in _OUT_OF_ORDER else 0
         shared = attrs.evolve(rate, fixed_seconds=0.0, handoff_seconds=0.0)  # the loop that it joins pays those
         return OpTime(*shared.time(_ops(op, work, profile), reads, profile.cores))

@@ -78,10 +78,12 @@ class Hardware:
 
     def link(self, a: DeviceName, b: DeviceName) -> Link:
         """The first link that joins two devices, or else a typical one."""
-        typical = (
-            _ETHERNET if a.address_space != b.address_space else _SHARED_MEMORY if a.type == b.type == "CPU" else _PCIE
-        )
-        return next((link for link in self.links if link.joins(a, b)), typical)
+        for link in self.links:
+            if link.joins(a, b):
+                return link
+        if a.address_space != b.address_space:
+            return _ETHERNET
+        return _SHARED_MEMORY if a.type == b.type == "CPU" else _PCIE
 
 
 def parse_device(text: str) -> DeviceName:

@@ -61,7 +61,7 @@ class Profile:
     kernels: dict[str, Rate] = attrs.Factory(dict)
     xla: dict[str, Rate] = attrs.Factory(dict)
 
-    def rate(self, families: Iterable[str], compiled: bool) -> Rate:
+    def rate(self, families: Iterable[str], *, compiled: bool) -> Rate:
         """The rate of the first of these families that has one. Compiled code falls back on TensorFlow's rates."""
         tables = (self.xla, self.kernels) if compiled else (self.kernels,)
         found = (table[family] for family in (*families, "default") for table in tables if family in table)

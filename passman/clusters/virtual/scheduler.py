@@ -39,6 +39,7 @@ def schedule(tasks: Tasks, capacity: Ids, time_weight: float, queue_weight: floa
     for task in tasks.next_task:
         waiting[task] += 1
     free = capacity.copy()
+    # Numba infers a list's type from its items, so an empty one is written as a comprehension over nothing.
     queues = [[(0.0, 0.0, 0) for _ in range(0)] for _ in capacity]
     running = [(0.0, 0) for _ in range(0)]
     ready = [task for task in range(count) if waiting[task] == 0]

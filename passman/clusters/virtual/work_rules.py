@@ -151,9 +151,16 @@ def _matmul(op: Op) -> Work:
     depth, count = op.dims(0, 2)[-2 if is_transposed else -1], math.prod(batch)
     if math.prod(op.dims(1, 2)[:-2]) == 1:
         count, rows = 1, count * rows
-    is_thin, is_tall = rows <= _FEW < columns, columns <= _FEW < rows  # which operand is the large one matters to XLA
-    family = "batch_matmul" if count > 1 else "matmul_thin" if is_thin else "matmul_tall" if is_tall else "matmul"
-    return Work(family, 2 * count * rows * depth * columns, op.traffic)
+    return Work(_matmul_family(count, rows, columns), 2 * count * rows * depth * columns, op.traffic)
+
+
+def _matmul_family(count: int, rows: int, columns: int) -> str:
+    """Which operand is the large one matters to XLA."""
+    if count > 1:
+        return "batch_matmul"
+    if rows <= _FEW < columns:
+        return "matmul_thin"
+    return "matmul_tall" if columns <= _FEW < rows else "matmul"
 
 
 @_rule("Einsum")

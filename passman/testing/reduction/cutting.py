@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import attrs
 
 from passman.evaluation import Array
-from passman.ir import Attrs, Body, DType, Node, Shape, Signature, Tensor, Value, index, sequencing
+from passman.ir import Attrs, Body, DType, Node, Shape, Signature, Tensor, Value, index
 from passman.testing.frames import frames
 from passman.testing.reduction.specimen import Specimen, is_source, signature_of, sources_of, values_read
 
@@ -18,7 +18,7 @@ def outside_step(specimen: Specimen) -> Iterator[Specimen]:
     """Keep only what the step needs."""
     module = attrs.evolve(specimen.module, exported_functions=frozenset())
     graph, step = module.graph, signature_of(module.graph)
-    needed = sequencing.names(graph, index.ancestors(graph, step.roots))
+    needed = index.names(graph, index.ancestors(graph, step.roots))
     yield specimen.with_module(module).with_body(module.body(), map(graph.__getitem__, needed))
 
 
@@ -44,7 +44,7 @@ def regions(specimen: Specimen) -> Iterator[Specimen]:
         for node in graph if len(graph) <= _FEW else ():
             before, after = index.ancestors(graph, [node.name]), index.descendants(graph, [node.name])
             for chosen in () if is_source(node) else (~before, before, after):
-                yield from _without(specimen, body, sequencing.names(graph, chosen))
+                yield from _without(specimen, body, index.names(graph, chosen))
 
 
 def _without(specimen: Specimen, body: Body, names: Iterable[str]) -> Iterator[Specimen]:
@@ -111,7 +111,7 @@ def _top_signature(
 ) -> Signature:
     """Feed the stand-ins, and fetch what only the nodes that are gone had read."""
     graph, still_read = body.graph, {name for node in nodes for name in sources_of(node)}
-    needed = gone.intersection(sequencing.names(graph, index.ancestors(graph, signature_of(graph).roots)))
+    needed = gone.intersection(index.names(graph, index.ancestors(graph, signature_of(graph).roots)))
     orphans = {name for name in graph.ids.keys() - gone - still_read if not is_source(graph[name])} - set(old.roots)
     readers = [node for node in graph if node.name in needed]
     outputs = {key: value for key, value in old.outputs.items() if value.node not in gone}
