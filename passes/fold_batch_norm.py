@@ -45,9 +45,22 @@ class FoldBatchNorm(FoldingPass):
             steps = _steps_after(body, layer, int(np.prod(_channel_shape(layer, weights.array))))
             if [step.node.op for step in steps] in ([], ["BiasAdd"]):
                 continue
-            why = _fold(edit, layer, weights, steps)
+            why = _unfusable(body, layer, weights.array) or _fold(edit, layer, weights, steps)
             for step in steps:
                 context.remark(DECLINED if why else FOLDED, step.node, op=step.node.op, layer=layer.name, why=why)
+
+
+def _unfusable(body: Body, layer: Node, weights: Array) -> str | None:
+    """TensorFlow fuses a layer with the BiasAdd after it even where the fused kernel cannot run the layer."""
+    if not weights.size:
+        return "TensorFlow aborts when it fuses an empty layer with a bias"
+    if layer.op == "DepthwiseConv2dNative" and layer.attrs["padding"] == "EXPLICIT":
+        return "TensorFlow aborts when it fuses a depthwise convolution with explicit padding"
+    if layer.op == "Conv2D":
+        image = dict(zip(_layout(layer), body.type(layer.inputs[0]).shape.dims or (), strict=False))
+        if image.get("C") != weights.shape[2]:
+            return "it may be a grouped convolution, which fails without oneDNN once it is fused with a bias"
+    return None
 
 
 def _fold(edit: Editor, layer: Node, weights: Constant, steps: list[_Step]) -> str | None:

@@ -82,6 +82,26 @@ def test_arithmetic_that_stays(make):
     assert run("fold-batch-norm", module).module is module
 
 
+@pytest.mark.parametrize(
+    ("make", "why"),
+    [
+        (lambda e: layer(e, x=placeholder(e, shape=[2, 8, 8, 6])), "grouped"),
+        (lambda e: layer(e, x=placeholder(e, shape=[2, 8, 8, None])), "grouped"),
+        (lambda e: layer(e, x=placeholder(e, shape=[2, 6, 8, 3]), data_format="NCHW"), "grouped"),
+        (
+            lambda e: layer(e, "DepthwiseConv2dNative", padding="EXPLICIT", explicit_paddings=[0, 0, 2, 0, 1, 2, 0, 0]),
+            "explicit padding",
+        ),
+        (lambda e: e.add("MatMul", placeholder(e, shape=[2, 0]), numbers(e, 0, 6)), "empty"),
+    ],
+)
+def test_a_layer_that_fails_when_fused_gets_no_bias(make, why):
+    module = build(lambda e: e.add("Relu", e.add("Mul", make(e), e.constant(2.0))))
+    result = run("fold-batch-norm", module)
+    assert result.module is module
+    assert why in messages(result)
+
+
 def test_fed_weights_stay():
     module = feeding(build(lambda e: arithmetic(e, layer(e))), "Identity")
     assert run("fold-batch-norm", module).module is module
