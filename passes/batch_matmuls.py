@@ -16,8 +16,6 @@ from passman.passes.rewriting.finding import in_order, nodes_of, predecessors, s
 STACKED = Reason("products-stacked", "it does the work of {count} MatMuls that share their right operand")
 SUMMED = Reason("products-summed", "this {op} does the work of {count} that were added up")
 
-_SUPPLIED = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
-
 
 @attrs.frozen
 class BatchMatmuls(Pass):
@@ -190,7 +188,7 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
     graph, group_bits = body.graph, (1 << len(groups)) - 1
     own = {layer.last.name: 1 << n for n, layers in enumerate(groups) for layer in layers}
     if body.name is None:
-        demands = sequencing.effects(body) | index.is_op(graph, _SUPPLIED) | index.mask(graph, graph.feeds)
+        demands = sequencing.effects(body) | index.is_op(graph, hazards.INPUT_OPS) | index.mask(graph, graph.feeds)
         own |= {name: 1 << n for n, name in enumerate(sequencing.names(graph, demands), len(groups))}
     before, through = dict[str, int](), dict[str, int]()
     for node in in_order(graph, index.ancestors(graph, (layer.last.name for g in groups for layer in g))):

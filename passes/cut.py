@@ -12,6 +12,7 @@ from passman.ir import Attrs, DType, Graph, Module, Shape, Signature, Value, ind
 from passman.ir.errors import suggest
 from passman.ir.formats import trimming
 from passman.passes.inline import Inline
+from passman.passes.loops.guards import UNKNOWN_PORT, guards
 from passman.passes.prune import Prune
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import in_order, predecessors
@@ -90,6 +91,8 @@ def _tensors(module: Module, texts: Iterable[str]) -> dict[str, Value]:
             raise UsageError(f"cannot cut at {name!r}: {value.node!r} has {len(ports.outputs)} outputs")
         if value.node in _in_loops(module.graph):
             raise UsageError(f"cannot cut at {name!r}: it is inside a loop, so it has a value for each iteration")
+        if predicate := _predicate_around(module, value):
+            raise UsageError(f"cannot cut at {name!r}: it is inside a branch, so {predicate} decides if it has a value")
         found[key] = value
     return found
 
@@ -208,3 +211,9 @@ def _in_loops(graph: Graph) -> set[str]:
         around = max((depths.get(name, 0) for name in predecessors(node)), default=0)
         depths[node.name] = around + _DEPTH_CHANGE.get(node.op, 0)
     return {name for name, depth in depths.items() if depth}
+
+
+def _predicate_around(module: Module, value: Value) -> Value | None:
+    """The predicate of a Switch/Merge cond that has this value in one of its branches."""
+    sides = guards(module.body()).of_value(value)
+    return min((side.predicate for side in sides if side.port != UNKNOWN_PORT), default=None)

@@ -9,6 +9,7 @@ from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import in_order
 
 _SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+UNKNOWN_PORT = -1  # with a Merge as the predicate: whatever keeps that Merge alive, which equals no other condition
 
 
 class Side(NamedTuple):
@@ -62,7 +63,7 @@ class Guards:
                 self.joins[merge.name] = min(a ^ b).predicate
                 return a & b
         common = frozenset.intersection(*forward) if forward else frozenset()
-        return common | {Side(merge.output(), -1)}  # a condition that equals no other
+        return common | {Side(merge.output(), UNKNOWN_PORT)}
 
 
 @analysis

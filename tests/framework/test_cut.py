@@ -113,3 +113,29 @@ def test_with_nothing_named_nothing_is_cut():
 def test_an_impossible_cut_is_explained(options, message):
     with pytest.raises(UsageError, match=message):
         cut(options)
+
+
+BRANCHING = """
+x = Placeholder() {dtype=float32, shape=[]}
+training = Placeholder() {dtype=bool, shape=[]}
+switch = Switch(x, training)
+pivot = Identity(switch:1)
+two = Const() {value=float32[](2.0)} ^pivot
+doubled = Mul(pivot, two)
+merge = Merge(switch, doubled)
+y = Neg(merge)
+fetch y
+"""
+
+
+@pytest.mark.parametrize(
+    "options", ["outputs=doubled", "outputs=switch:1", "outputs=two", "inputs=[doubled,x,training]"]
+)
+def test_a_tensor_inside_a_branch_is_refused(options):
+    with pytest.raises(UsageError, match="inside a branch, so training:0 decides"):
+        cut(options, ir.parse(BRANCHING))
+
+
+def test_the_result_of_a_cond_can_be_cut():
+    part = cut("outputs=merge", ir.parse(BRANCHING))
+    assert run_step(part, {"x": np.float32(3), "training": np.True_}) == {"merge": 6}
