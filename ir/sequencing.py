@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from passman.ir import calls, index
 from passman.ir.caching import analysis
 from passman.ir.graph import Graph
@@ -16,13 +14,9 @@ CONTROL_FLOW = frozenset(
 _HANDLES = frozenset({"_Arg", "VarHandleOp"})
 
 
-def names(graph: Graph, chosen: index.Mask) -> list[str]:
-    return [graph.nodes[n].name for n in np.flatnonzero(chosen).tolist()]
-
-
 def downstream(graph: Graph, chosen: index.Mask) -> index.Mask:
     """The chosen nodes, and all that need them."""
-    return index.descendants(graph, names(graph, chosen)) if chosen.any() else chosen
+    return index.descendants(graph, index.names(graph, chosen)) if chosen.any() else chosen
 
 
 @analysis

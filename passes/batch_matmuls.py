@@ -189,7 +189,7 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
     own = {layer.last.name: 1 << n for n, layers in enumerate(groups) for layer in layers}
     if body.name is None:
         demands = sequencing.effects(body) | index.is_op(graph, hazards.INPUT_OPS) | index.mask(graph, graph.feeds)
-        own |= {name: 1 << n for n, name in enumerate(sequencing.names(graph, demands), len(groups))}
+        own |= {name: 1 << n for n, name in enumerate(index.names(graph, demands), len(groups))}
     before, through = dict[str, int](), dict[str, int]()
     for node in in_order(graph, index.ancestors(graph, (layer.last.name for g in groups for layer in g))):
         found = 0

@@ -127,7 +127,7 @@ def _without_idle_waits(module: Module, inputs: Iterable[Value]) -> Module:
     """What comes before an input has run by the time that it is fed. Only its effects are still worth a wait."""
     edit, graph = module.body().edit(), module.graph
     before = index.ancestors(graph, (value.node for value in inputs))
-    done = set(sequencing.names(graph, before & ~sequencing.sequenced(edit.body)))
+    done = set(index.names(graph, before & ~sequencing.sequenced(edit.body)))
     for node in graph:
         if not done.isdisjoint(node.controls):
             edit.update(node, controls=(name for name in node.controls if name not in done))
@@ -201,7 +201,7 @@ def _plumbing(part: Module, whole: Module, signature: Signature) -> list[str]:
     touches = sequencing.downstream(graph, is_state & index.ancestors(graph, signature.roots))
     computed = sequencing.downstream(graph, index.is_op(graph, hazards.PLACEHOLDERS))
     sinks = {whole.graph.exports[key] for key in whole.presumed_fetches if key in whole.graph.exports}
-    return [name for name in sequencing.names(graph, touches & ~computed) if name in sinks]
+    return [name for name in index.names(graph, touches & ~computed) if name in sinks]
 
 
 def _in_loops(graph: Graph) -> set[str]:

@@ -22,7 +22,7 @@ _memoised = functools.lru_cache(maxsize=4096)
 
 @attrs.frozen(cache_hash=True)
 class Limits:
-    """Device types, and three partial names in rising order of force. `requested` specialises the other two."""
+    """Device types, and three partial names in rising order of force. `requested` satisfies the other two."""
 
     types: Types
     requested: DeviceName = NO_DEVICE

@@ -14,6 +14,7 @@ from passman.placement.placer import place
 
 Devices = tuple[ir.DeviceName, ...]
 Pin = tuple[str | None, str, ir.DeviceName]  # a function, a node, and its new pin
+_FIELDS = ("id", "type", "task", "replica", "job")  # in the order in which they are given up
 
 
 def relax_pins(module: ir.Module, devices: Devices, bodies: Collection[str | None]) -> ir.Module:
@@ -51,11 +52,10 @@ def _loosened(body: ir.Body, devices: Devices) -> Iterator[Pin]:
 
 
 def _common(pin: ir.DeviceName, device: ir.DeviceName) -> ir.DeviceName:
-    pairs = zip(attrs.astuple(pin)[:5], attrs.astuple(device), strict=False)
-    kept = ir.DeviceName(*(ours if ours == theirs else None for ours, theirs in pairs))
+    kept = attrs.evolve(pin, **{name: None for name in _FIELDS if getattr(pin, name) != getattr(device, name)})
     return kept if kept.type else kept.address_space
 
 
 def _one_field_less(pin: ir.DeviceName) -> ir.DeviceName:
-    field = next(name for name in ("id", "type", "task", "replica", "job") if getattr(pin, name) is not None)
+    field = next(name for name in _FIELDS if getattr(pin, name) is not None)
     return attrs.evolve(pin, **{field: None})

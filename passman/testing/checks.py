@@ -19,7 +19,7 @@ from passman.ir.errors import suggest
 from passman.ir.steps import STEP, public_signatures
 from passman.manager import PassManager
 from passman.pipelines import PassLike, pipeline
-from passman.results import PassError
+from passman.results import PassError, Record
 from passman.testing.comparing import Comparison
 from passman.testing.failure import Failure
 from passman.testing.generation.strategy import listed
@@ -73,9 +73,10 @@ class Checker:
 
     @staticmethod
     def of(passes: PassLike, skip: Iterable[str], cluster: Cluster | str) -> Checker:
-        optional = CHECKS[1:]
-        for name in sorted((skipped := set(listed(skip))) - set(optional)):
-            raise UsageError(f"cannot skip {name!r}{suggest(name, optional) or '; choose from ' + ', '.join(optional)}")
+        optional, skipped = CHECKS[1:], set(listed(skip))
+        if unknown := sorted(skipped - set(optional)):
+            hint = suggest(unknown[0], optional) or f"; choose from {', '.join(optional)}"
+            raise UsageError(f"cannot skip {unknown[0]!r}{hint}")
         return Checker(pipeline(passes), frozenset(CHECKS) - skipped, cluster)
 
     @property
@@ -161,7 +162,7 @@ class _LastResult(Instrument):
     pass_: Pass | None = None
     module: Module | None = None
 
-    def after(self, record: Any, before: Module, after: Module) -> None:
+    def after(self, record: Record, before: Module, after: Module) -> None:
         self.pass_, self.module = record.pass_, after
 
 
@@ -179,8 +180,8 @@ def _lost_from_interface(before: Module, after: Module) -> str | None:
         new = after.graph.signatures.get(name)
         if new is None:
             return f"the signature {name!r} is gone"
-        for key in sorted((old.inputs.keys() ^ new.inputs.keys()) | (old.outputs.keys() - new.outputs.keys())):
-            return f"the signature {name!r} has lost or gained {key!r}"
+        if keys := (old.inputs.keys() ^ new.inputs.keys()) | (old.outputs.keys() - new.outputs.keys()):
+            return f"the signature {name!r} has lost or gained {min(keys)!r}"
     gone = sorted(before.graph.exports.keys() - after.graph.exports.keys() - before.presumed_fetches)
     return f"the exported node {gone[0]!r} is gone" if gone else None
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import attrs
 
 from passman.clusters.virtual.rates import Profile
@@ -11,7 +9,10 @@ from passman.clusters.virtual.work import Op, Work, total_bytes
 from passman.clusters.virtual.work_rules import work_of
 
 
-class OpTime(NamedTuple):
+@attrs.frozen
+class OpTime:
+    """How long an op takes, and how many cores it keeps busy."""
+
     seconds: float
     cores: int = 1
 
