@@ -101,7 +101,8 @@ class _Sums(_Rewrite):
     def merge(self, root: Node, terms: list[Value]) -> list[Value]:
         rest, groups = self.grouped(terms, {"MatMul", "BiasAddGrad"})
         for nodes in groups:
-            rest.append(self.take_over(nodes, *(self.joined(nodes, *each) for each in enumerate(_summed(nodes[0])))))
+            operands = [self.joined(nodes, slot, axis) for slot, axis in enumerate(_summed(nodes[0]))]
+            rest.append(self.take_over(nodes, *operands))
         return rest
 
     def take_over(self, nodes: list[Node], *inputs: Node) -> Value:
@@ -175,9 +176,8 @@ class _Stacks(_Rewrite):
         if len(known) == len(operands):
             return self.constant(like, known)
         shapes = self.add(like, "ShapeN", *operands)
-        return self.add(
-            like, "Unpack", self.add(like, "Pack", *map(shapes.output, range(len(operands))), axis=1), num=2
-        )
+        rows_and_columns = self.add(like, "Pack", *map(shapes.output, range(len(operands))), axis=1)
+        return self.add(like, "Unpack", rows_and_columns, num=2)  # its first output is the rows
 
 
 def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer]]:
@@ -190,7 +190,8 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
     if body.name is None:
         demands = sequencing.effects(body) | index.is_op(graph, hazards.INPUT_OPS) | index.mask(graph, graph.feeds)
         own |= {name: 1 << n for n, name in enumerate(index.names(graph, demands), len(groups))}
-    before, through = dict[str, int](), dict[str, int]()
+    before = dict[str, int]()  # what a node needs
+    through = dict[str, int]()  # what its readers come to need; a feed hides the feeds and effects behind it
     for node in in_order(graph, index.ancestors(graph, (layer.last.name for g in groups for layer in g))):
         found = 0
         for name in predecessors(node):
