@@ -63,6 +63,16 @@ def test_a_quotient_before_or_after_a_layer_is_compiled():
     assert [node.op for node in compiled_nodes(module)].count("RealDiv") == 2
 
 
+def test_a_variable_may_outgrow_the_shape_that_it_declares():
+    with new_graph() as graph:
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[1, 3], shared_name="v")
+        tf.raw_ops.AssignVariableOp(resource=handle, value=X[:1], name="init")
+        value = work(placeholder())
+        with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=handle, value=value)]):
+            tf.identity(work(value), name="y")
+    check(read(graph), ("init",), ("y:0", {"x:0": X}))
+
+
 def test_a_masked_reverse_cumsum_runs():
     with new_graph() as graph:
         x = work(placeholder())

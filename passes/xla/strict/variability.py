@@ -53,7 +53,19 @@ def resizable_accesses(body: Body) -> Mask:
     for n in np.flatnonzero(found).tolist():
         held = infer(body).fact(graph.nodes[n].inputs[0]).holds
         found[n] = held is None or held.shape.static is None
+    for n in np.flatnonzero(index.is_op(graph, {"AssignVariableOp"}) & ~found).tolist():
+        found[n] = _may_resize(body, graph.nodes[n])
     return found
+
+
+def _may_resize(body: Body, write: Node) -> bool:
+    """Unless it validates shapes, a write gives its variable the value's shape, whatever the variable declares."""
+    if write.attrs.get("validate_shape"):
+        return False
+    handle, value = infer(body).inputs(write)
+    return value.shape.static is None or (
+        handle.holds is not None and not handle.holds.shape.is_compatible(value.shape)
+    )
 
 
 @analysis
