@@ -48,9 +48,9 @@ def history(data, runs, optimize):
         return [[each.tolist() for each in (*session.run(*run), session.run("state:0"))] for run in runs]
 
 
-def with_grappler(data, runs):
+def outcome(data, runs, optimize=True):
     try:
-        return history(data, runs, optimize=True)
+        return history(data, runs, optimize)
     except v1.errors.OpError as error:
         return error.message
 
@@ -71,9 +71,12 @@ def test_answers_and_variables_are_the_same(block, functional, marker, data):
     compiled = {body.name for body in module.bodies() if any(map(must_compile, body))}
     assume(compiled)
     event("a function holds a compiled call" if compiled - {None} else "only the top graph holds a compiled call")
-    expected = history(graph.SerializeToString(), runs, optimize=False)
-    if (found := with_grappler(ir.to_bytes(module), runs)) != expected:
-        assume(with_grappler(graph.SerializeToString(), runs) == expected)  # it breaks a few programs by itself
+    before, after = graph.SerializeToString(), ir.to_bytes(module)
+    expected = outcome(before, runs, optimize=False)
+    assume(not isinstance(expected, str))  # TensorFlow cannot run about one program in 5,000, a call around a branch
+    assert outcome(after, runs, optimize=False) == expected
+    if (found := outcome(after, runs)) != expected:
+        assume(outcome(before, runs) == expected)  # Grappler breaks a few programs in a hundred by itself
     assert found == expected
 
 
@@ -96,4 +99,4 @@ def test_fetching_one_result_runs_no_write_that_only_another_waits_for(statement
     module = with_signatures(ir.from_bytes(graph.SerializeToString()), **signatures)
     pipeline = "mark-for-compilation{strict,tensor_lists,min_size=1,exclude=[init*,state*]},encapsulate{min_size=1}"
     result = run(pipeline, module, "CPU:0").module
-    assert with_grappler(ir.to_bytes(result), runs) == with_grappler(graph.SerializeToString(), runs)
+    assert outcome(ir.to_bytes(result), runs) == outcome(graph.SerializeToString(), runs)
