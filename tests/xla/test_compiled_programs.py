@@ -73,7 +73,7 @@ def test_answers_and_variables_are_the_same(block, functional, marker, data):
     event("a function holds a compiled call" if compiled - {None} else "only the top graph holds a compiled call")
     before, after = graph.SerializeToString(), ir.to_bytes(module)
     expected = outcome(before, runs, optimize=False)
-    assume(not isinstance(expected, str))  # TensorFlow cannot run about one program in 5,000, a call around a branch
+    assume(not isinstance(expected, str))  # TensorFlow fails on one program in thousands: a call around a branch
     assert outcome(after, runs, optimize=False) == expected
     if (found := outcome(after, runs)) != expected:
         assume(outcome(before, runs) == expected)  # Grappler breaks a few programs in a hundred by itself
