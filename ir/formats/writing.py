@@ -56,6 +56,8 @@ def destination(module: Module, path: str | os.PathLike[str]) -> tuple[Path, For
     carried = {child.name for child in companions(folder) if child.parent == folder} if folder else set()
     if target.is_dir():
         _check_replaceable(target, _MODEL_PARTS | carried)
+        if folder is None and any(target.glob("variables/*")):
+            raise UsageError(f"{path}: the model there has variables and the input has none, so they would be lost")
     elif target.exists():
         raise UsageError(f"{path}: it is a file, but the output is a folder")
     return target, form

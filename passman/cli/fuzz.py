@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from passman.cli.reduce import report, skip_option
+from passman.cli.reduce import check_test_path, report, skip_option
 from passman.cli.terminal import progress, say
 
 
@@ -44,6 +44,8 @@ def fuzz(
     from passman import testing  # it imports Hypothesis
     from passman.testing.checks import CLUSTER
 
+    if output:
+        check_test_path(output)
     try:
         with progress(examples) as show:
             summary = testing.fuzz(

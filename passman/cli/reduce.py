@@ -51,8 +51,7 @@ def reduce(
     target.cluster()  # refuse a bad one before the work starts
     devices = [name.strip() for name in (target.devices or "").split(",") if name.strip()]
     cluster = f"virtual{{devices={json.dumps(devices)}}}" if devices else target.cluster_text or "virtual"
-    if not output.parent.is_dir():
-        raise UsageError(f"{output}: there is no such folder")
+    check_test_path(output)
     deadline = time.monotonic() + seconds
     with progress() as show, target.module() as module:
         failure = testing.reduce(
@@ -69,6 +68,14 @@ def reduce(
     report(failure, output)
     if time.monotonic() > deadline:
         say("The time ran out. With more --seconds it may shrink further.", "yellow")
+
+
+def check_test_path(path: Path) -> None:
+    """Refuse before the work. A slip of the hand must not put a test in place of the model or the pass."""
+    if not path.parent.is_dir():
+        raise UsageError(f"{path}: there is no such folder")
+    if path.exists() and not (path.is_file() and path.read_bytes().startswith(b'"""The pass ')):
+        raise UsageError(f"{path}: it exists, and is not a test that passman wrote; choose another name")
 
 
 def report(failure: Failure, output: Path | None) -> None:

@@ -69,6 +69,7 @@ def test_output_onto_the_input_is_refused(arguments, untouched):
         ("saved -o papers/saved_model.pb", "holds 'thesis.tex'"),
         ("saved -o shortcut", "holds 'thesis.tex'"),
         ("saved -o annotated", "holds 'notes.txt'"),
+        ("model.pb -o trained/saved_model.pb", "has variables and the input has none"),
         ("saved -o checkpoint", "holds 'variables'"),
         ("saved -o papers/thesis.tex", "it is a file, but the output is a folder"),
         ("model.pb -o papers", "it is a folder, but the output is one file"),
@@ -88,10 +89,18 @@ def test_output_onto_something_else_is_refused(arguments, cause, untouched):
     Path("loop").symlink_to("loop")
     Path("checkpoint/variables").mkdir(parents=True)
     (samples.saved_model(Path("annotated")) / "notes.txt").touch()
+    (samples.saved_model(Path("trained")) / "tfhub_module.pb").unlink()
     os.mkfifo("pipe")
     os.mkfifo("pipe.json")
     untouched()
     assert cause in fails(f"opt {arguments} -p none", 2)
+
+
+@pytest.mark.parametrize("line", ["reduce model.pb -p mine.py -o model.pb", "fuzz mine.py -o mine.py"])
+def test_a_reproducer_replaces_neither_the_model_nor_the_pass(line, untouched):
+    Path("mine.py").write_text("def mine(module):\n    raise KeyError")
+    untouched()
+    assert "not a test that passman wrote" in fails(line, 2)
 
 
 def test_the_current_folder_is_not_replaced(untouched, monkeypatch):
