@@ -61,12 +61,7 @@ class Hardware:
     @staticmethod
     def of(names: Iterable[str | DeviceName]) -> Hardware:
         """Devices such as `CPU:0` or `GPU:0=h100`, with built-in profiles. A CPU's is sized like this machine."""
-        devices = {}
-        for text in map(str, names):
-            name, _, profile = text.partition("=")
-            device = _full_name(name.strip())
-            devices[device] = built_in_profile(profile.strip() or _DEFAULT_PROFILES.get(device.type or "", "a100"))
-        return Hardware(devices)
+        return Hardware(_devices((_DeviceEntry.parse(str(name)) for name in names), {}))
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> Hardware:
@@ -109,23 +104,46 @@ class _DeviceEntry:
     name: str
     profile: str | None = None
 
+    @staticmethod
+    def parse(text: str) -> _DeviceEntry:
+        name, equals, profile = text.partition("=")
+        return _DeviceEntry(name.strip(), profile.strip() if equals else None)
+
 
 def _from_table(file: _File) -> Hardware:
     profiles = {name: profile_from_table(name, table) for name, table in file.profiles.items()}
-    devices = {}
-    for entry in (options.structure(_DeviceEntry, table, "a device") for table in file.devices):
-        name = _full_name(entry.name)
-        wanted = entry.profile or _DEFAULT_PROFILES.get(name.type or "", "a100")
-        if name in devices:
-            raise UsageError(f"the device {entry.name!r} is listed twice")
-        if wanted not in profiles and (hint := suggest(wanted, profiles)):
-            raise UsageError(f"there is no profile {wanted!r}{hint}")
-        devices[name] = profiles.get(wanted) or built_in_profile(wanted)
+    devices = _devices((options.structure(_DeviceEntry, table, "a device") for table in file.devices), profiles)
     links = tuple(options.structure(Link, table, "a link") for table in file.links)
     for link in links:
         if not any(link.joins(a, b) for a in devices for b in devices if a != b):
             raise UsageError(f"no two devices match the link between {' and '.join(link.between)}")
     return Hardware(devices, links)
+
+
+def _devices(entries: Iterable[_DeviceEntry], own: Mapping[str, Profile]) -> dict[DeviceName, Profile]:
+    devices = {}
+    for entry in entries:
+        name = _full_name(entry.name)
+        if name in devices:
+            raise UsageError(f"the device {entry.name!r} is listed twice")
+        devices[name] = _profile(entry, name.type or "", own)
+    return devices
+
+
+def _profile(entry: _DeviceEntry, kind: str, own: Mapping[str, Profile]) -> Profile:
+    wanted = _DEFAULT_PROFILES.get(kind) if entry.profile is None else entry.profile
+    if wanted is None:
+        raise UsageError(
+            f"the device {entry.name!r} is neither a CPU nor a GPU, so it needs a profile; a GPU is written GPU:0=h100"
+        )
+    if wanted in own:
+        return own[wanted]
+    if hint := suggest(wanted, own):
+        raise UsageError(f"there is no profile {wanted!r}{hint}")
+    profile = built_in_profile(wanted)
+    if kind in _DEFAULT_PROFILES and profile.type != kind:
+        raise UsageError(f"the device {entry.name!r} is a {kind}, but {wanted!r} is the profile of a {profile.type}")
+    return profile
 
 
 def _full_name(text: str) -> DeviceName:
