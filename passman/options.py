@@ -46,6 +46,8 @@ def read_toml(path: Path, format_version: int) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: it is not valid TOML in UTF-8: {error}") from None
     version = table.pop("format_version", 1)
+    if type(version) is not int:
+        raise UsageError(f"{path}: its format_version must be a whole number with no quotes, not {version!r}")
     if version not in range(1, format_version + 1):
         raise UsageError(f"{path}: its format_version is {version!r}, but this passman reads up to {format_version}")
     return table

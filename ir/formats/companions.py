@@ -10,6 +10,7 @@ from passman.ir.errors import ModelError
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 # A fingerprint identifies the model that it was computed from, so the result must not inherit it.
 NOT_CARRIED = (*SAVED_MODEL_FILES, "fingerprint.pb")
+LFS_POINTER = b"version https://git-lfs"
 
 
 def companions(folder: Path) -> list[Path]:
@@ -21,7 +22,7 @@ def companions(folder: Path) -> list[Path]:
                 _check_no_circle(path)
                 found += sorted(path.iterdir())
             elif path.is_file():
-                path.open("rb").close()
+                _check_file(path, is_needed=path.relative_to(folder).parts[0] in ("variables", "assets"))
             else:
                 raise ModelError("cannot carry it over: it is a broken link, a device or a pipe", file=path)
     except OSError as error:
@@ -37,6 +38,16 @@ def copy_companions(source: Path, target: Path) -> None:
             copy.mkdir()
         else:
             shutil.copyfile(path, copy)
+
+
+def has_checkpoint(folder: Path | None) -> bool:
+    return folder is not None and all(any(folder.glob(f"variables/variables.{part}*")) for part in ("index", "data"))
+
+
+def _check_file(path: Path, *, is_needed: bool) -> None:
+    with path.open("rb") as stream:
+        if is_needed and stream.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise ModelError("it is a Git LFS pointer; run `git lfs pull`", file=path)
 
 
 def _check_no_circle(path: Path) -> None:

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from passman.ir.errors import ModelError, suggest
 from passman.ir.formats import schema, text_proto
-from passman.ir.formats.companions import SAVED_MODEL_FILES
+from passman.ir.formats.companions import LFS_POINTER, SAVED_MODEL_FILES
 from passman.ir.formats.containers import DAMAGED, MAX_MESSAGE_BYTES, Container, Form, from_message, origin_of
 from passman.ir.formats.graph_def import sinks
 from passman.ir.formats.schema import Message
@@ -29,7 +29,7 @@ IR_SUFFIX = ".pmir"
 
 _EXPORT = "export it as a SavedModel first, with keras.models.load_model(FILE).export(FOLDER)"
 _OTHER_FILES = {  # by how they start
-    rb"version https://git-lfs": "it is a Git LFS pointer, not the model; run `git lfs pull`",
+    LFS_POINTER: "it is a Git LFS pointer, not the model; run `git lfs pull`",
     rb"PK\x03\x04": f"it is a zip archive. If it is a .keras model, {_EXPORT}; otherwise unpack it",
     rb"\x89HDF": f"it is an HDF5 file. If it is a Keras model, {_EXPORT}",
     rb"....TFL3": "it is a TensorFlow Lite model; give passman the SavedModel that it was converted from",

@@ -16,7 +16,8 @@ from passman.ir.module import Module
 from passman.ir.text import to_text
 
 _MODEL_PARTS = {*NOT_CARRIED, "variables", "assets", "assets.extra", "debug", "keras_metadata.pb"}
-_OTHER_SUFFIXES = (".h5", ".keras", ".onnx", ".tflite")
+# Other model formats, and the files that a run reads or writes beside the model.
+_OTHER_SUFFIXES = (".h5", ".keras", ".onnx", ".tflite", ".toml", ".py", ".npz", ".json", ".html")
 
 
 def write(module: Module, path: str | os.PathLike[str]) -> None:
@@ -49,7 +50,7 @@ def destination(module: Module, path: str | os.PathLike[str]) -> tuple[Path, For
     target = writable(given.parent if given.name in SAVED_MODEL_FILES else given)
     check_apart(module, target)
     if form.container is not Container.SAVED_MODEL:
-        if target.is_dir():
+        if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
             raise UsageError(f"{path}: it is a folder, but the output is one file")
         return target, form
     folder = _source_folder(module)
@@ -104,7 +105,7 @@ def _form_for(path: Path, source: Form) -> Form:
     if name.endswith(IR_SUFFIX):
         return Form(is_gzip=is_gzip, is_ir=True)
     if name.endswith(_OTHER_SUFFIXES):
-        raise UsageError(f"{path}: passman writes no {Path(name).suffix} files; write a .pb file or a folder")
+        raise UsageError(f"{path}: passman writes no model as a {Path(name).suffix} file; write a .pb file or a folder")
     if is_gzip and source.container is Container.SAVED_MODEL:
         raise UsageError(f"{path}: a SavedModel is a folder, which cannot be gzipped")
     # Only its suffix marks a file as passman's text form, so under any other name it becomes a GraphDef.

@@ -13,12 +13,21 @@ from typing import Any
 import click
 
 from passman.cli import calibrate, cost, explain, fuzz, listing, opt, reduce, show
+from passman.cli.arguments import check_arguments
 from passman.cli.terminal import print_error
 from passman.ir import PassmanError, UsageError
 from passman.results import PassError
 
 
 class _Commands(click.Group):
+    def resolve_command(
+        self, context: click.Context, arguments: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(context, arguments)
+        if command and not context.resilient_parsing:
+            check_arguments(command, rest, context)
+        return name, command, rest
+
     def invoke(self, context: click.Context) -> Any:
         try:
             with _unwinding_when_terminated():

@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 import click
 
+from passman.cli.arguments import output_file
 from passman.cli.target import Target, takes_target
 from passman.cli.terminal import print_assumptions, print_table, progress, say
 from passman.clusters import Cost, Span
@@ -23,7 +24,7 @@ _SHOWN = 8
 @click.command()
 @takes_target
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--trace", type=click.Path(path_type=Path), metavar="FILE.json", help="Write a trace for Perfetto.")
+@click.option("--trace", type=output_file, metavar="FILE.json", help="Write a trace for Perfetto.")
 def cost(target: Target, as_json: bool, trace: Path | None) -> None:
     """Say what one step of MODEL costs, and where the time goes."""
     cluster = target.cluster()
@@ -31,7 +32,7 @@ def cost(target: Target, as_json: bool, trace: Path | None) -> None:
     with progress() as show, target.module() as module, cluster:
         show(f"pricing {target.path}", 0)
         if trace:
-            check_side_file(trace, module)
+            check_side_file(trace, module, (".json",))
         cluster.initialize(module)
         price = cluster.run(module)
     if trace:

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from passman import explaining
+from passman.cli.arguments import output_file
 from passman.cli.opt import ShowProgress, pipeline_option
 from passman.cli.target import Target, takes_target
 from passman.cli.terminal import progress, wrapped
@@ -15,7 +16,7 @@ from passman.explaining import Diagnosis, Explanation, display
 from passman.manager import PassManager
 from passman.reports import write_dot, write_report
 from passman.reports.as_json import FORMAT_VERSION, facts_to_json, json_lines
-from passman.reports.files import check_report_path, check_side_file
+from passman.reports.files import REPORT_SUFFIXES, check_side_file
 from passman.wording import one_line
 
 
@@ -24,8 +25,8 @@ from passman.wording import one_line
 @click.argument("patterns", metavar="[NODE]...", nargs=-1)
 @pipeline_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--dot", type=click.Path(path_type=Path), metavar="FILE", help="Draw the nodes, or all, for Graphviz.")
-@click.option("--report", type=click.Path(path_type=Path), metavar="FILE.json|FILE.html", help="Record every decision.")
+@click.option("--dot", type=output_file, metavar="FILE.dot", help="Draw the nodes, or all, for Graphviz.")
+@click.option("--report", type=output_file, metavar="FILE.json|FILE.html", help="Record every decision.")
 def explain(
     target: Target, patterns: tuple[str, ...], pipeline: str, as_json: bool, dot: Path | None, report: Path | None
 ) -> None:
@@ -38,9 +39,9 @@ def explain(
         show(f"reading {target.path}", 0)
         with target.module() as module:
             if dot:
-                check_side_file(dot, module)
+                check_side_file(dot, module, (".dot", ".gv"))
             if report:
-                check_report_path(report, module)
+                check_side_file(report, module, REPORT_SUFFIXES)
             result = manager.run(module)
             show("explaining", 0)
             nodes = explaining.explain(result, *patterns) if patterns or dot else []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from passman.cli.arguments import output_file
 from passman.cli.reduce import check_test_path, report, skip_option
 from passman.cli.terminal import progress, say
 
@@ -28,7 +29,7 @@ from passman.cli.terminal import progress, say
 @click.option("--without", multiple=True, metavar="FEATURE,...", help="Leave out features, such as loops or variables.")
 @skip_option
 @click.option("--cluster", metavar="NAME|FILE.toml", help="The hardware. Default: a simulated CPU and GPU.")
-@click.option("--output", "-o", type=click.Path(path_type=Path), help="Write a failure here, as a pytest file.")
+@click.option("--output", "-o", type=output_file, metavar="FILE.py", help="Write a failure here, as a pytest file.")
 def fuzz(
     passes: str,
     examples: int,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from passman.cli.arguments import output_file
 from passman.cli.opt import pipeline_option
 from passman.cli.target import Target, takes_target
 from passman.cli.terminal import progress, say
@@ -31,7 +32,8 @@ skip_option = click.option(
 @click.option(
     "--output",
     "-o",
-    type=click.Path(path_type=Path),
+    type=output_file,
+    metavar="FILE.py",
     default="test_reduced.py",
     show_default=True,
     help="Where to write the pytest file.",
@@ -51,7 +53,7 @@ def reduce(
     target.cluster()  # refuse a bad one before the work starts
     devices = [name.strip() for name in (target.devices or "").split(",") if name.strip()]
     cluster = f"virtual{{devices={json.dumps(devices)}}}" if devices else target.cluster_text or "virtual"
-    check_test_path(output)
+    check_test_path(output, inputs)
     deadline = time.monotonic() + seconds
     with progress() as show, target.module() as module:
         failure = testing.reduce(
@@ -70,20 +72,22 @@ def reduce(
         say("The time ran out. With more --seconds it may shrink further.", "yellow")
 
 
-def check_test_path(path: Path) -> None:
-    """Refuse before the work. A slip of the hand must not put a test in place of the model or the pass."""
+def check_test_path(path: Path, inputs: Path | None = None) -> None:
+    """Refuse before the work. A slip of the hand must not put a test in place of the model, the pass or the feeds."""
     if not path.parent.is_dir():
         raise UsageError(f"{path}: there is no such folder")
     if path.exists() and not (path.is_file() and path.read_bytes().startswith(b'"""The pass ')):
         raise UsageError(f"{path}: it exists, and is not a test that passman wrote; choose another name")
+    if path.suffix != ".py":
+        raise UsageError(f"{path}: the name of a test ends in .py")
+    arrays = path.with_suffix(".npz")
+    if arrays.exists() and (not path.exists() or (inputs and inputs.resolve() == arrays.resolve())):
+        raise UsageError(f"{path}: its arrays could replace {arrays}; choose another name")
 
 
 def report(failure: Failure, output: Path | None) -> None:
     say(failure)
     say(f"\nShrunk to {failure.nodes} nodes.")
     if output:
-        try:
-            failure.write_test(output)
-        except OSError as error:
-            raise UsageError(f"{output}: {error.strerror}") from None
+        failure.write_test(output)
         say(f"Wrote {output}")

@@ -15,6 +15,7 @@ import click
 from passman import ir, registry
 from passman.clusters import Cluster
 from passman.ir.calls import check_calls
+from passman.ir.formats.containers import tags_of
 from passman.ir.steps import STEP, public_signatures
 from passman.wording import some
 
@@ -51,11 +52,13 @@ class Target:
     @contextlib.contextmanager
     def module(self, *, to_run: bool = True) -> Iterator[ir.Module]:
         """The model, verified and with its step declared. A fault found in it later is put down to its file."""
-        feeds = dict(map(_parse_feed, self.feeds))
+        feeds = _parse_feeds(self.feeds)
         custom_ops = [op for path in self.ops for op in ir.read_ops(path)]
         tags = [tag.strip() for tag in self.tags.split(",")] if self.tags else None
         module = ir.read(self.path, tags=tags, custom_ops=custom_ops)
         try:
+            if tags and set(tags) != set(tags_of(module)):
+                raise ir.UsageError(f"{self.path} is no SavedModel, so --tags has nothing to choose from")
             ir.verify(module)
             if to_run:
                 check_calls(module)
@@ -114,6 +117,14 @@ def _taking(options: list[Any]) -> Callable[[Callable[..., None]], Callable[...,
 
 # Each gives a command a `Target` as its first argument.
 takes_model, takes_target = _taking(_MODEL), _taking(_TARGET + _MODEL)
+
+
+def _parse_feeds(texts: tuple[str, ...]) -> dict[str, ir.Shape]:
+    feeds: dict[str, ir.Shape] = {}
+    for name, shape in map(_parse_feed, texts):
+        if feeds.setdefault(name, shape) != shape:
+            raise ir.UsageError(f"--feed gives {name!r} two shapes")
+    return feeds
 
 
 def _parse_feed(text: str) -> tuple[str, ir.Shape]:

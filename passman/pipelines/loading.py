@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 def load(source: str | os.PathLike[str]) -> Pass:
     # A path may hold spaces or commas. `Path.is_file` would raise for a pipeline that is too long to be a file's name.
     text = os.fspath(source)
-    is_file = text.endswith((".toml", ".py")) and (text is not source or os.path.isfile(text))  # noqa: PTH113
+    is_file = text.lower().endswith((".toml", ".py")) and (text is not source or os.path.isfile(text))  # noqa: PTH113
     return _Loader().build(Spec(text) if is_file else parse(text))
 
 
@@ -42,7 +42,7 @@ class _Loader:
             raise UsageError(f"there is no pass {spec.name!r}")
         if spec.name == SEQUENCE:
             return self._instance(spec, Sequence)
-        if spec.name.endswith(".toml"):
+        if spec.name.lower().endswith(".toml"):
             return self._included(spec, self.folder / spec.name)
         file, _, member = spec.name.partition(".py:")
         if member or file.endswith(".py"):

@@ -18,11 +18,13 @@ from passman.reports.as_json import json_lines, result_to_json
 from passman.reports.as_trace import trace_to_json
 from passman.results import Result
 
+REPORT_SUFFIXES = (".json", ".html")
+
 
 def write_report(result: Result, path: str | os.PathLike[str]) -> None:
     """Write a page for people if the name ends in .html, and JSON otherwise."""
     with staged(Path(path)) as draft, draft.open("w", encoding="utf-8") as stream:
-        if Path(path).suffix == ".html":
+        if Path(path).suffix.lower() == ".html":
             stream.write(result_to_html(result))
         else:
             stream.writelines(json_lines(result_to_json(result)))
@@ -39,16 +41,10 @@ def write_trace(cost: Cost, path: str | os.PathLike[str]) -> None:
         draft.write_text(json.dumps(trace_to_json(cost)))
 
 
-def check_report_path(path: Path, module: Module, output: Path | None = None) -> None:
-    """Refuse a bad name before the work, not after it."""
-    if path.suffix not in (".json", ".html"):
-        raise UsageError(f"{path}: the name of a report ends in .json or .html")
-    if path.resolve() == output:
-        raise UsageError(f"{path}: the report would replace the output")
-    check_side_file(path, module)
-
-
-def check_side_file(path: Path, module: Module) -> None:
+def check_side_file(path: Path, module: Module, suffixes: Sequence[str]) -> None:
+    """Refuse a bad name before the work. Each kind of file has its own suffixes, so that none replaces another."""
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"{path}: its name must end in {' or '.join(suffixes)}")
     check_apart(module, writable(path))
     if path.is_dir():
         raise UsageError(f"{path}: it is a folder")

@@ -10,10 +10,10 @@ import attrs
 import numpy as np
 
 from passman import ir
-from passman.clusters.measured.programs import VARIABLES
 from passman.evaluation import Array
 from passman.ir import DType, Module, Node, Shape, Signature
 from passman.ir.errors import suggest
+from passman.ir.ops import VARIABLES
 from passman.testing.outcome import Unsupported
 
 TRIALS = 4  # seeds that differ in kind

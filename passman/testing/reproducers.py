@@ -14,6 +14,7 @@ import numpy as np
 from passman import ir, registry
 from passman.base import Pass
 from passman.evaluation import Array
+from passman.ir.formats.staging import staged
 from passman.pipelines.combinators import Group
 from passman.pipelines.printing import value_to_text
 from passman.testing.checks import CHECKS, CLUSTER
@@ -46,9 +47,11 @@ def write(failure: Failure, path: Path) -> None:
         *(f"        {argument}," for argument in arguments),
         "    )\n",
     ]
-    path.write_text("\n".join(lines), "utf-8")
-    if arrays:
-        np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **arrays)
+    with staged(path) as draft:
+        draft.write_text("\n".join(lines), "utf-8")
+        if arrays:
+            with staged(path.with_suffix(".npz")) as beside, beside.open("wb") as stream:
+                np.savez_compressed(stream, allow_pickle=False, **arrays)
 
 
 def _arrays(given: Mapping[str, Array], stored: dict[str, Array] | None) -> str:

@@ -13,9 +13,10 @@ import attrs
 
 from passman import ir
 from passman.clusters import Settings
-from passman.clusters.measured.programs import VARIABLES, Program, program_of
+from passman.clusters.measured.programs import Program, program_of
 from passman.evaluation import Array
 from passman.ir import Editor, Module, Value, sequencing
+from passman.ir.ops import VARIABLES
 from passman.ir.steps import STEP, needed_by
 from passman.testing.inputs import Inputs, variable_name
 from passman.testing.legality import MARK

@@ -168,6 +168,18 @@ def test_a_link_that_cannot_be_carried_over(link, cause):
         ("--feed =1,2", "malformed --feed"),
         ("--devices GPU:x", "malformed device name 'GPU:x'"),
         ("--devices GPU:0=h900", "there is no profile 'h900'"),
+        ("--feed input=1,2 --feed input=8,2", "--feed gives 'input' two shapes"),
+        ("--devices h100", "neither a CPU nor a GPU"),
+        ("--devices cuda:0", "a GPU is written GPU:0=h100"),
+        ("--devices CPU:0,TPU:0", "'TPU:0' is neither a CPU nor a GPU, so it needs a profile"),
+        ("--devices CPU:0=h100", "is a CPU, but 'h100' is the profile of a GPU"),
+        ("--devices GPU:0=", "there is no profile ''"),
+        ("--devices GPU:0=t4,gpu:0=h100", "'gpu:0' is listed twice"),
+        ("--devices CPU:0 --devices GPU:0", "give --devices once; put commas"),
+        ("--output other", "give --output once"),
+        ("--report a.json --report a.html", "give --report once"),
+        ("--cluster ''", "--cluster is empty"),
+        ("--fetch scores --fetch ''", "--fetch is empty"),
         ("--devices ,", "at least one device"),
         ("--devices CPU:0 --cluster local", "not both"),
         ("--cluster locl", "did you mean 'local'?"),
@@ -177,6 +189,25 @@ def test_a_link_that_cannot_be_carried_over(link, cause):
 def test_a_wrong_option(options, cause):
     assert cause in fails(f"opt saved -o out {options}", 2)
     assert not Path("out").exists()
+
+
+def test_tags_for_a_file_that_has_no_choice():
+    assert "model.pb is no SavedModel" in fails("show model.pb --tags train", 2)
+
+
+def test_variables_that_were_never_pulled():
+    Path("saved/variables/variables.index").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert fails("opt saved -o out", 1).endswith("variables.index: it is a Git LFS pointer; run `git lfs pull`")
+
+
+def test_missing_variables_are_pointed_out():
+    model = samples.message("SavedModel")
+    variable = model.meta_graphs[0].graph_def.node.add(name="weights", op="VarHandleOp")
+    variable.attr["dtype"].type, variable.attr["shape"].shape.unknown_rank = 1, True
+    samples.saved_model(Path("trained"), model)
+    assert "files are missing" not in succeeds("opt trained -o out -p none")
+    Path("trained/variables/variables.index").unlink()
+    assert "files are missing" in succeeds("opt trained -o out -p none")
 
 
 def test_the_nearest_of_very_many_names_is_found():
@@ -194,6 +225,8 @@ OWN = f'{CPU}profile = "own"\n[profiles.own]\n'
         ("", "needs a value for 'devices'"),
         ("[[devices]\n", "not valid TOML"),
         (f"format_version = 9\n{CPU}", "format_version is 9"),
+        (f'format_version = "1"\n{CPU}', "format_version must be a whole number with no quotes"),
+        (f'{CPU}profile = ""', "there is no profile ''"),
         ('[[device]]\nname = "CPU:0"', "no option 'device'; did you mean 'devices'?"),
         ('devices = "CPU:0"', "'devices' must be"),
         ('[[devices]]\nnmae = "CPU:0"', "no option 'nmae'; did you mean 'name'?"),

@@ -78,7 +78,14 @@ def test_output_onto_the_input_is_refused(arguments, untouched):
         ("model.pb -o new.pb --report pipe.json", "a device or a pipe"),
         ("model.pb -o loop", "a link that leads in a circle"),
         (f"model.pb -o {'x' * 300}", "cannot write it"),
-        ("model.pb -o new.tflite", "writes no .tflite files"),
+        ("model.pb -o new.tflite", "writes no model as a .tflite file"),
+        ("model.pb -o pipeline.toml", "writes no model as a .toml file"),
+        ("model.pb -o new.json --report new.json", "writes no model as a .json file"),
+        ("model.pb -o ops.pbtxt --ops ops.pbtxt", "ops.pbtxt: the output would replace it"),
+        ("saved -o new --dump-after all --dump-dir new/dumps", "the output would replace it"),
+        ("model.pb -o new/", "it is a folder, but the output is one file"),
+        ("model.pb -o new.pb --report new.json/", "it is a folder, but the output is one file"),
+        ("model.pb -o -", "no file to standard output"),
         ("saved -o new.gz", "cannot be gzipped"),
     ],
 )
@@ -90,6 +97,7 @@ def test_output_onto_something_else_is_refused(arguments, cause, untouched):
     Path("checkpoint/variables").mkdir(parents=True)
     (samples.saved_model(Path("annotated")) / "notes.txt").touch()
     (samples.saved_model(Path("trained")) / "tfhub_module.pb").unlink()
+    Path("ops.pbtxt").write_text('op { name: "Other" }')
     os.mkfifo("pipe")
     os.mkfifo("pipe.json")
     untouched()
@@ -101,6 +109,23 @@ def test_a_reproducer_replaces_neither_the_model_nor_the_pass(line, untouched):
     Path("mine.py").write_text("def mine(module):\n    raise KeyError")
     untouched()
     assert "not a test that passman wrote" in fails(line, 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("cost model.pb --cluster cluster.toml --trace cluster.toml", "must end in .json"),
+        ("explain model.pb --dot graph.svg", "must end in .dot or .gv"),
+        ("explain model.pb --dot why.json --report why.json", "must end in .dot or .gv"),
+        ("reduce model.pb --inputs feeds.npz -o feeds.py", "could replace feeds.npz"),
+        ("fuzz prune -o found.npz", "ends in .py"),
+    ],
+)
+def test_one_kind_of_file_does_not_replace_another(line, cause, untouched):
+    Path("cluster.toml").write_text('[[devices]]\nname = "CPU:0"')
+    Path("feeds.npz").touch()
+    untouched()
+    assert cause in fails(line, 2)
 
 
 def test_the_current_folder_is_not_replaced(untouched, monkeypatch):

@@ -12,6 +12,7 @@ from formats.samples import load, message
 from support import EXAMPLE
 
 from passman import ir
+from passman.cli import main
 
 pytestmark = pytest.mark.usefixtures("here")
 OPS = """op {
@@ -120,8 +121,16 @@ def test_of_several_meta_graphs_one_is_changed_and_the_others_are_kept():
 
 def test_suffixes_in_capitals():
     Path("CLUSTER.TOML").write_text(CLUSTER, "utf-8")
-    succeeds("opt saved -o OUT.PBTXT -p none --cluster CLUSTER.TOML")
+    Path("NONE.TOML").write_text('passes = ["none"]')
+    succeeds("opt saved -o OUT.PBTXT -p NONE.TOML --cluster CLUSTER.TOML --report WHY.HTML")
+    assert "<html" in Path("WHY.HTML").read_text("utf-8")
     assert load("GraphDef", Path("OUT.PBTXT"), is_text=True) == message("GraphDef")
+
+
+def test_ways_to_name_an_output(here, monkeypatch):
+    monkeypatch.setenv("HOME", str(here / "home"))
+    succeeds("opt saved --output=~/faster/ --report=~/why.json -p none")
+    assert Path("home/faster/saved_model.pb").exists() and Path("home/why.json").exists()
 
 
 def test_spaces_and_accents_in_paths():
@@ -151,6 +160,11 @@ def test_cost_prints_a_summary_or_json_and_writes_a_trace():
     assert json.loads(Path("trace.json").read_text())["traceEvents"]
     price = cost(f"'{EXAMPLE}' --devices CPU:0,GPU:0")
     assert price["step_seconds"] > 0 and len(price["peak_bytes"]) == 2
+
+
+@pytest.mark.parametrize("command", main.commands)
+def test_each_command_has_help_under_both_names(command):
+    assert succeeds(f"{command} -h") == succeeds(f"{command} --help")
 
 
 @pytest.mark.parametrize("command", ["--help", "passes"])

@@ -70,7 +70,7 @@ def test_the_report_on_a_vast_model_keeps_its_remarks_but_explains_no_node(resul
 
 def test_mistakes_are_usage_errors(command, result, tmp_path):
     assert "did you mean 'print'?" in command(result.original, "prnt", status=2)
-    assert "ends in .json or .html" in command(result.original, "--report", tmp_path / "report.txt", status=2)
+    assert "must end in .json or .html" in command(result.original, "--report", tmp_path / "report.txt", status=2)
     command(result.original, "--dot", tmp_path / "model.pmir", status=2)
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from passman.ir import Body, Graph, Node, analysis, calls, index, steps, walks
 from passman.ir.index import Ids, Mask
+from passman.ir.ops import VARIABLES
 from passman.passes.xla import masks, ops
 from passman.passes.xla.partitions import Arcs, combined, reached_by
 
-_VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _VARIABLE_READS = frozenset({"ReadVariableOp", "ResourceGather", "VarIsInitializedOp", "VariableShape"})
 
@@ -97,7 +97,7 @@ def _demands(graph: Graph, sources: Mask) -> Ids:
 
     All variables together count as one more source, and all random ops as another: else no two layers would agree.
     """
-    variables, chance = index.is_op(graph, _VARIABLES), index.is_op(graph, ops.STATEFUL_RANDOM)
+    variables, chance = index.is_op(graph, VARIABLES), index.is_op(graph, ops.STATEFUL_RANDOM)
     seeds = np.flatnonzero(sources | variables | chance).astype(np.int32)
     teams = np.select([variables[seeds], chance[seeds]], [len(graph), len(graph) + 1], seeds)
     return reached_by(_forwards(graph), index.order(graph), seeds, teams, masks.feeds(graph))
@@ -119,7 +119,7 @@ def _before_initializers(graph: Graph, follows_a_feed: Mask, fed: Mask) -> Mask:
 
 
 def _has_lasting_effects(body: Body, node: Node) -> bool:
-    return node.op not in _VARIABLE_READS | _VARIABLES | ops.STATEFUL_RANDOM and calls.has_effects(body.module, node)
+    return node.op not in _VARIABLE_READS | VARIABLES | ops.STATEFUL_RANDOM and calls.has_effects(body.module, node)
 
 
 def changes_variable(node: Node) -> bool:

@@ -14,9 +14,9 @@ from passman import ir
 from passman.clusters.measured.inputs import Array
 from passman.ir import Container, Graph, Module, Node, index
 from passman.ir.formats.containers import origin_of, tags_of
+from passman.ir.ops import VARIABLES
 from passman.ir.steps import nodes_of_step
 
-VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _NEEDS_A_CALLER = frozenset({"Placeholder", "PlaceholderV2", "Restore", "RestoreV2", "RestoreSlice"})
 _SETS_UP_A_RESOURCE = re.compile(r"InitializeTable.*|LookupTableImport.*|MakeIterator")

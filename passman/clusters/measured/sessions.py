@@ -14,8 +14,9 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from passman.clusters.base import Device, Settings
 from passman.clusters.measured.inputs import Array
-from passman.clusters.measured.programs import VARIABLES, Program
+from passman.clusters.measured.programs import Program
 from passman.ir import Container, DeviceName
+from passman.ir.ops import VARIABLES
 
 v1 = tf.compat.v1
 

@@ -13,9 +13,10 @@ from passman.clusters.virtual.work import Op, total_bytes
 from passman.clusters.virtual.work_rules import CONTROL, VIEWS
 from passman.ir import index
 from passman.ir.index import Ids, Mask
+from passman.ir.ops import VARIABLES
 
 _ALIASES = frozenset(f"{VIEWS} {CONTROL}".split())
-_STORED = frozenset({"Const", "VarHandleOp", "Variable", "VariableV2"})
+_STORED = VARIABLES | {"Const"}
 
 
 class _Buffers(NamedTuple):

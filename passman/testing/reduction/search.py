@@ -13,9 +13,9 @@ import attrs
 from passman import ir
 from passman.base import Pass
 from passman.clusters import Cluster
-from passman.clusters.measured.programs import VARIABLES
 from passman.instruments import Instrument
 from passman.ir import ModelError, Module, PassmanError, UsageError
+from passman.ir.ops import VARIABLES
 from passman.pipelines import PassLike
 from passman.pipelines.combinators import Group
 from passman.results import PassError, Record
