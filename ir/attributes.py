@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -13,7 +13,8 @@ from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
 
 
-@attrs.frozen(eq=False, repr=False, init=False)
+# With slots, attrs would cache properties through `__getattr__`, which slows every other access threefold.
+@attrs.frozen(eq=False, repr=False, init=False, slots=False)
 class Attrs(Mapping[str, Any]):
     """An immutable mapping from names to `Attribute` values. Nodes that were read with equal ones share one.
 
@@ -50,8 +51,7 @@ class Attrs(Mapping[str, Any]):
 
     def __or__(self, changes: Mapping[str, Attribute]) -> Attrs:
         """These attributes with some added or changed."""
-        spelling = {name: text for name, text in self.spelling.items() if name not in changes}
-        return Attrs({**self._values, **changes}, spelling)
+        return self._with({**self._values, **changes}, changes)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self._values.get(name, default)
@@ -59,8 +59,13 @@ class Attrs(Mapping[str, Any]):
     def without(self, *names: str) -> Attrs:
         if self._values.keys().isdisjoint(names):
             return self
-        kept = {name: value for name, value in self._values.items() if name not in names}
-        return Attrs(kept, {name: text for name, text in self.spelling.items() if name in kept})
+        return self._with({name: value for name, value in self._values.items() if name not in names}, names)
+
+    def _with(self, values: Mapping[str, Attribute], touched: Collection[str]) -> Attrs:
+        """Other values, with the spelling of those that were not touched."""
+        if self.spelling.keys().isdisjoint(touched):
+            return Attrs(values, self.spelling)
+        return Attrs(values, {name: text for name, text in self.spelling.items() if name not in touched})
 
     @functools.cached_property
     def typing(self) -> Hashable:

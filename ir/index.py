@@ -98,6 +98,19 @@ def devices(graph: Graph) -> Column[DeviceName]:
     return Column(coarse.values, coarse.ids[fine.ids])
 
 
+@analysis
+def attribute_names(graph: Graph) -> frozenset[str]:
+    """The attributes that any node has. Most annotations are absent from most graphs, which saves looking for each."""
+    return frozenset(chain.from_iterable(map(attrgetter("attrs"), forms(graph).values)))
+
+
+def having(graph: Graph, attribute: str) -> Mask:
+    """The nodes with this attribute."""
+    if attribute not in attribute_names(graph):
+        return np.zeros(len(graph), np.bool_)
+    return forms(graph).map(lambda node: attribute in node.attrs)
+
+
 def is_op(graph: Graph, ops: frozenset[str] | set[str]) -> Mask:
     return kinds(graph).map(lambda node: node.op in ops)
 

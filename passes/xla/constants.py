@@ -90,18 +90,13 @@ def _may_need_constants(module: Module, node: Node) -> bool:
 
 
 def _constant_edges(module: Module, graph: Graph, known: Mapping[str, Slots]) -> Mask:
-    forms, kinds, edges = index.forms(graph), index.kinds(graph), index.edges(graph)
-    usual = [_usual_constant_inputs(module, node, known) for node in kinds.values]
-    kind_of = np.empty(len(forms.values), np.int32)
-    kind_of[forms.ids] = kinds.ids
-    slots = (
-        _constant_inputs(module, node, known) if CONSTANT_INPUTS in node.attrs else usual[kind]
-        for node, kind in zip(forms.values, kind_of.tolist(), strict=True)
-    )
-    keys = [form << 32 | slot for form, each in enumerate(slots) for slot in each]
+    # Kinds are far fewer than forms, but do not tell apart the nodes that list their own constant inputs.
+    alike = index.forms(graph) if CONSTANT_INPUTS in index.attribute_names(graph) else index.kinds(graph)
+    edges = index.edges(graph)
+    keys = [n << 32 | slot for n, node in enumerate(alike.values) for slot in _constant_inputs(module, node, known)]
     if not keys:
         return np.zeros(len(edges.slot), np.bool_)
-    return np.isin(forms.ids[edges.target].astype(np.int64) << 32 | edges.slot, keys)
+    return np.isin(alike.ids[edges.target].astype(np.int64) << 32 | edges.slot, keys)
 
 
 def _constant_inputs(module: Module, node: Node, known: Mapping[str, Slots]) -> Slots:

@@ -51,8 +51,8 @@ def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, jud
     out.add(index.is_op(graph, _INPUTS) | index.mask(graph, graph.feeds), reasons.INPUT)
     out.add(index.is_op(graph, {"_Retval"}), reasons.OUTPUT)
     out.add_each(_by_kind_and_device(body, devices, policy, judge))
-    forms = index.forms(graph)
-    out.add_each(Column([_by_annotation(node) for node in forms.values], forms.ids))
+    out.add(index.having(graph, "_scoped_allocator") | index.having(graph, "_forward_from"), reasons.SHARED_BUFFER)
+    out.add(index.having(graph, marks.OUTSIDE_COMPILATION), reasons.OUTSIDE_COMPILATION)
     out.add(masks.forwards_reference(body), reasons.FORWARDS_REFERENCE)
     out.add(_ties_loop_constants(graph), reasons.LOOP_CONSTANTS)
     if (stateful := out.remaining & index.kinds(graph).map(lambda node: _is_stateful(body.module, node))).any():
@@ -92,12 +92,6 @@ def _by_kind_and_device(
     pairs, ids = np.unique(kinds.ids.astype(np.int64) * count + devices.ids, return_inverse=True)
     causes = [cause(kinds.values[pair // count], devices.values[pair % count]) for pair in pairs.tolist()]
     return Column(causes, ids.astype(np.int32))
-
-
-def _by_annotation(node: Node) -> Remark | None:
-    if "_scoped_allocator" in node.attrs or "_forward_from" in node.attrs:
-        return Remark(reasons.SHARED_BUFFER)
-    return Remark(reasons.OUTSIDE_COMPILATION) if marks.OUTSIDE_COMPILATION in node.attrs else None
 
 
 def _ties_loop_constants(graph: Graph) -> Mask:

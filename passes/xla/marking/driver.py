@@ -82,9 +82,9 @@ class _Marker:
         if len(self.devices) > 1:  # then it matters where its callers run
             placed = _placement(body, self.devices)
             structure = structure, tuple(placed.values), placed.ids.tobytes()
-        if structure not in self.alike:
-            self.alike[structure] = self._cluster(body)
-        return self.alike[structure]
+        if (clustering := self.alike.get(structure)) is None:
+            clustering = self.alike[structure] = self._cluster(body)
+        return clustering
 
     def _cluster(self, body: Body) -> Clustering:
         devices, policy = _placement(body, self.devices), self.policy
@@ -99,8 +99,8 @@ class _Marker:
 
     def _name(self, cluster: index.Ids) -> dict[int, str]:
         """Number the XLA clusters in the order of their first members."""
-        groups, firsts = np.unique(cluster[cluster != UNCLUSTERED], return_index=True)
-        return {group: f"cluster_{next(self.numbers)}" for group in groups[np.argsort(firsts)].tolist()}
+        groups = dict.fromkeys(cluster[cluster != UNCLUSTERED].tolist())
+        return {group: f"cluster_{next(self.numbers)}" for group in groups}
 
 
 def _structure(graph: Graph) -> Hashable:

@@ -62,6 +62,8 @@ def _device_traits(body: Body, devices: Column[DeviceName]) -> tuple[Ids, Ids]:
 
 
 def _scopes(graph: Graph, attribute: str) -> tuple[list[str], Ids]:
+    if attribute not in index.attribute_names(graph):
+        return [], np.full(len(graph), ANY, np.int32)
     numbers: dict[str, int] = {}
 
     def number(node: Node) -> int:
