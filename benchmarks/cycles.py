@@ -196,7 +196,7 @@ def scaling(rounds: int) -> bool:
     ratios = []
     for title, shape in shapes.items():
         runs = [partial(run_clustering, "small", *shape(100_000)), partial(run_clustering, "large", *shape(1_000_000))]
-        seconds = interleaved(runs, rounds)
+        seconds = interleaved(runs, 5 * rounds)  # the small run is so short that a median of three is mostly noise
         ratios += [
             Ratio(f"{title}: build", seconds["large build"], seconds["small build"]),
             Ratio(f"{title}: cluster", seconds["large cluster"], seconds["small cluster"], at_most=12),
