@@ -214,7 +214,9 @@ PARTS: dict[str, Callable[[int], bool]] = {
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--rounds", default=3, type=click.IntRange(1), help="Runs of each contender.")
+@click.option(
+    "--rounds", default=3, type=click.IntRange(1), help="Runs of each contender; scaling takes five times as many."
+)
 def main(parts: tuple[str, ...], rounds: int) -> None:
     met = [PARTS[part](rounds) for part in parts or PARTS]
     sys.exit(0 if all(met) else 1)
