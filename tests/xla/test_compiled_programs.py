@@ -100,3 +100,35 @@ def test_fetching_one_result_runs_no_write_that_only_another_waits_for(statement
     pipeline = "mark-for-compilation{strict,tensor_lists,min_size=1,exclude=[init*,state*]},encapsulate{min_size=1}"
     result = run(pipeline, module, "CPU:0").module
     assert outcome(ir.to_bytes(result), runs) == outcome(graph.SerializeToString(), runs)
+
+
+def nested(kind, *block):
+    return programs.Statement(kind, 0, 0, "", (list(block), list(block)))
+
+
+LOOP = nested("while", ADD)  # it returns the token, a constant, unchanged
+CHAINS = {
+    "three loops": [LOOP, LOOP, LOOP],
+    "two in a call": [LOOP, nested("call", LOOP, LOOP)],
+    "the first in a call": [nested("call", LOOP), LOOP],
+    "all in a call": [nested("call", LOOP, LOOP, LOOP), ADD],
+    "in a branch": [nested("cond", LOOP, LOOP, LOOP), ADD],
+    "in a loop": [nested("while", LOOP, LOOP, LOOP), ADD],
+    "nested loops": [nested("while", LOOP)] * 3,
+    "loops of calls": [nested("while", nested("call", ADD))] * 3,
+    "into a branch": [LOOP, LOOP, nested("cond", ADD)],
+}
+
+
+@pytest.mark.parametrize("block", CHAINS.values(), ids=CHAINS)
+def test_a_constant_may_pass_through_several_compiled_loops(block):
+    graph, _ = programs.build(block, functional=True)
+    runs = [(["out:0", "done:0"], {"x:0": [2, 1], "y:0": [1, 3]})]
+    module = with_signatures(ir.from_bytes(graph.SerializeToString()), main=signature(runs[0][1], runs[0][0]))
+    marker = MarkForCompilation(
+        strict=True, exclude=("init*", "state*"), min_size=2, decluster=False, tensor_lists=True
+    )
+    result = run([marker, Encapsulate(min_size=2)], module, "CPU:0").module
+    assert any(map(must_compile, result.graph))
+    expected = history(graph.SerializeToString(), runs, optimize=False)
+    assert [outcome(ir.to_bytes(result), runs, optimize) for optimize in (False, True)] == [expected] * 2

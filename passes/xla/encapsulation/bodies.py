@@ -10,6 +10,7 @@ import attrs
 
 from passman.ir import Attrs, FuncRef, Function, Module, Node, calls, index
 from passman.ir.graph import NO_DEVICE
+from passman.passes.xla.encapsulation.invariants import bypass_loops, read_invariants
 from passman.passes.xla.marks import ALREADY_CLUSTERED, CLUSTER
 
 _LOWER = "_lower_using_switch_merge"  # Grappler would obey it even here, and XLA has no kernel for Enter
@@ -28,7 +29,7 @@ class Bodies:
         self._numbers = itertools.count()
         self._forms: dict[tuple[str, int], tuple[str, Attrs]] = {}
         self._interned: dict[Attrs, Attrs] = {}
-        self._twins = {name: self._fresh(f"{name}_xla") for name in self._with_devices_or_marks()}
+        self._twins = {name: self._fresh(f"{name}_xla") for name in self._unfit_for_xla()}
 
     def fresh_name(self) -> str:
         return self._fresh(f"xla_cluster_{next(self._numbers)}")
@@ -52,7 +53,8 @@ class Bodies:
                 for twin in (node.op, *node.attrs.callees):
                     if twin in originals:
                         functions.append(self._bare(self.module.functions[originals.pop(twin)], twin))
-        return functions
+        whole = self.module.with_functions(functions)
+        return [attrs.evolve(function, graph=bypass_loops(whole.body(function.name))) for function in functions]
 
     def _bare(self, function: Function, name: str) -> Function:
         nodes = []
@@ -63,14 +65,15 @@ class Bodies:
         definition = attrs.evolve(function.definition, name=name)
         return Function(definition, graph, function.attrs.without(*_INTERFACE), function.origin)
 
-    def _with_devices_or_marks(self) -> list[str]:
-        """On a named device Grappler fuses ops into some that XLA rejects, so such functions need a bare twin."""
+    def _unfit_for_xla(self) -> list[str]:
+        """The functions that need a twin. On a named device, Grappler fuses ops into some that XLA rejects."""
         found: dict[str, None] = {}
         for name in calls.bottom_up(self.module):
             graph = self.module.functions[name].graph
             is_marked = any(CLUSTER in node.attrs or _LOWER in node.attrs for node in index.forms(graph).values)
             is_placed = is_marked or any(index.devices(graph).values)
-            if is_placed or not found.keys().isdisjoint(calls.call_graph(self.module)[name]):
+            calls_one = not found.keys().isdisjoint(calls.call_graph(self.module)[name])
+            if is_placed or calls_one or read_invariants(self.module.body(name)):
                 found[name] = None
         return list(found)
 
