@@ -70,7 +70,7 @@ def check(python: str, ways: dict[str, str], with_tensorflow: bool, model: Path,
     run(python, "-m", "venv", venv)
     inside, version = venv / "bin" / "python", next((venv / "lib").iterdir()).name
     for way, requirement in ways.items():
-        run(inside, "-m", "pip", "uninstall", "--yes", "passman")
+        run(inside, "-m", "pip", "uninstall", "--yes", "passman-tf")
         run("rm", "-rf", venv / "lib" / version / "site-packages" / "passman")  # pip leaves the kernels
         run(inside, "-m", "pip", "install", requirement)
         run(inside, "-c", "import importlib.util; assert not importlib.util.find_spec('tensorflow')")
@@ -78,7 +78,7 @@ def check(python: str, ways: dict[str, str], with_tensorflow: bool, model: Path,
         if way == "wheel":
             check_read_only(f"{version}, {way}", venv, model)
     if with_tensorflow:
-        run(inside, "-m", "pip", "install", "passman[tensorflow]")
+        run(inside, "-m", "pip", "install", "passman-tf[tensorflow]")
         for order in ("tensorflow, passman", "passman, tensorflow"):
             run(inside, "-c", f"import {order}; passman.read({str(model)!r}); tensorflow.ones(1)", cwd=venv)
         run(venv / "bin" / "passman", "cost", model, "--cluster", "local", cwd=venv)

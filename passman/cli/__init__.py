@@ -71,7 +71,7 @@ def _unwinding_when_terminated() -> Iterator[None]:
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="passman")
+@click.version_option(package_name="passman-tf")
 @click.option("--debug", is_flag=True, help="Show the traceback of an error.")
 def main(debug: bool) -> None:
     """A pass manager for TensorFlow graphs: a model goes in, a faster one comes out."""

@@ -128,7 +128,7 @@ class MeasuredCluster(Cluster):
         pool = self._current_pool
         if pool is None or (pool.settings, pool.tolerance) != (self.settings, self.tolerance):
             if importlib.util.find_spec("tensorflow") is None:
-                raise ClusterError("measuring needs TensorFlow: pip install 'passman[tensorflow]'")
+                raise ClusterError("measuring needs TensorFlow: pip install 'passman-tf[tensorflow]'")
             if self.settings.timeout_seconds <= 0 or (self.settings.threads is not None and self.settings.threads < 1):
                 raise UsageError("a cluster's threads and timeout_seconds must be more than 0")
             if pool:
