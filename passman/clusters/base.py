@@ -47,6 +47,8 @@ class Cluster(abc.ABC):
     """
 
     settings: Settings = Settings()
+    # Whether the user said that the model will run on these devices. If not, its pins and GPU code are left alone.
+    is_described: bool = True
 
     @property
     def devices(self) -> Sequence[Device]:
