@@ -63,6 +63,22 @@ def bare_origin(producer: int = _PRODUCER) -> ModuleOrigin:
     return ModuleOrigin(Form(), shell, producer=producer)
 
 
+def shell_of(origin: ModuleOrigin) -> Message:
+    """A fresh copy of what surrounds the module's graphs."""
+    return schema.shallow(origin.form.container.value).FromString(origin.shell)
+
+
+def meta_graph_in(shell: Message, origin: ModuleOrigin) -> Message | None:
+    """The part of a shell that describes the module. A GraphDef has none."""
+    if origin.form.container is Container.SAVED_MODEL:
+        return shell.meta_graphs[origin.position]
+    return shell if origin.form.container is Container.META_GRAPH else None
+
+
+def with_shell(module: Module, shell: Message) -> Module:
+    return attrs.evolve(module, origin=attrs.evolve(origin_of(module), shell=shell.SerializeToString()))
+
+
 def from_bytes(
     data: bytes,
     container: Container = Container.GRAPH_DEF,
@@ -141,7 +157,7 @@ def _choose(metas: Message, tags: Collection[str] | None) -> int:
 
 def _shell(origin: ModuleOrigin, container: Container) -> tuple[Message, int]:
     """What surrounds the graphs, wrapped or unwrapped to be this container, and the MetaGraph's position in it."""
-    message, source = schema.shallow(origin.form.container.value).FromString(origin.shell), origin.form.container
+    message, source = shell_of(origin), origin.form.container
     if source is container:
         return message, origin.position
     if source is Container.GRAPH_DEF:

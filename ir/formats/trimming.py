@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import attrs
 
-from passman.ir.formats import references, schema
-from passman.ir.formats.containers import Container, origin_of
+from passman.ir.formats import references
+from passman.ir.formats.containers import meta_graph_in, origin_of, shell_of, with_shell
 from passman.ir.formats.schema import Message
 from passman.ir.module import Module
 from passman.ir.steps import INTERNAL, STEP
@@ -18,14 +18,14 @@ _FOR_LOADING = frozenset(
 
 
 def has_object_graph(module: Module) -> bool:
-    meta = _meta_graph(module, _shell(module))
+    meta = meta_graph_in(shell_of(origin_of(module)), origin_of(module))
     return meta is not None and bool(meta.HasField("object_graph_def"))
 
 
 def without_interface(module: Module) -> Module:
     """The module with no signatures, fetches or object graph: only what it takes to load its variables and tables."""
-    shell = _shell(module)
-    meta, named = _meta_graph(module, shell), set[str]()
+    shell = shell_of(origin_of(module))
+    meta, named = meta_graph_in(shell, origin_of(module)), set[str]()
     library = (shell if meta is None else meta.graph_def).library
 
     def note(function: str | None, node: str) -> str:
@@ -44,10 +44,9 @@ def without_interface(module: Module) -> Module:
     gradients = {name for pair in library.gradient for name in (pair.function_name, pair.gradient_func)}
     gradients.update(registered.gradient_func for registered in library.registered_gradients)
     return attrs.evolve(
-        module.with_graphs(graphs),
+        with_shell(module.with_graphs(graphs), shell),
         exported_functions=module.exported_functions & gradients,
         presumed_fetches=frozenset(),
-        origin=attrs.evolve(origin_of(module), shell=shell.SerializeToString()),
     )
 
 
@@ -64,15 +63,3 @@ def _trim(meta: Message) -> None:
     for key in set(meta.collection_def) - _FOR_LOADING:
         if not key.endswith("variables"):
             del meta.collection_def[key]
-
-
-def _shell(module: Module) -> Message:
-    origin = origin_of(module)
-    return schema.shallow(origin.form.container.value).FromString(origin.shell)
-
-
-def _meta_graph(module: Module, shell: Message) -> Message | None:
-    origin = origin_of(module)
-    if origin.form.container is Container.SAVED_MODEL:
-        return shell.meta_graphs[origin.position]
-    return shell if origin.form.container is Container.META_GRAPH else None

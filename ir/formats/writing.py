@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from passman.ir.errors import ModelError, UsageError
@@ -20,15 +21,17 @@ _MODEL_PARTS = {*NOT_CARRIED, "variables", "assets", "assets.extra", "debug", "k
 _OTHER_SUFFIXES = (".h5", ".keras", ".onnx", ".tflite", ".toml", ".py", ".npz", ".json", ".html")
 
 
-def write(module: Module, path: str | os.PathLike[str]) -> None:
+def write(module: Module, path: str | os.PathLike[str], *, extra_files: Mapping[str, bytes] | None = None) -> None:
     """Write a module in the container that it came in, unless the suffix of `path` names another.
 
     `.pb` and `.pbtxt` mean a GraphDef, `.meta` and `.meta.txt` a MetaGraph, `.pmir` the text form of the IR, and
     `.gz` after any of them compresses it. A SavedModel's variables and assets are copied from its source.
+    `extra_files` go into its folder too, by relative path, in place of any that the source has there.
     """
     if not isinstance(module, Module):
         raise TypeError(f"write takes a Module, such as a result's `module`, not a {type(module).__name__}")
-    target, form = destination(module, path)
+    extra_files = extra_files or {}
+    target, form = destination(module, path, extra_files)
     try:
         data = _encode(module, form)
     except ModelError as error:
@@ -39,11 +42,14 @@ def write(module: Module, path: str | os.PathLike[str]) -> None:
             draft.mkdir()
             if folder := _source_folder(module):
                 copy_companions(folder, draft)
+            for name, content in extra_files.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(content)
             draft /= SAVED_MODEL_FILES[form.is_text]
         draft.write_bytes(data)
 
 
-def destination(module: Module, path: str | os.PathLike[str]) -> tuple[Path, Form]:
+def destination(module: Module, path: str | os.PathLike[str], extra_files: Collection[str] = ()) -> tuple[Path, Form]:
     """Where and how `write` would store a module. Raises `UsageError` if something there would be lost."""
     given = Path(path)
     form = _form_for(given, origin_of(module).form)
@@ -52,9 +58,12 @@ def destination(module: Module, path: str | os.PathLike[str]) -> tuple[Path, For
     if form.container is not Container.SAVED_MODEL:
         if target.is_dir() or os.fspath(path).endswith(("/", os.sep)):
             raise UsageError(f"{path}: it is a folder, but the output is one file")
+        if extra_files:
+            raise UsageError(f"{path}: it is one file, and only a SavedModel has a place for {min(extra_files)}")
         return target, form
     folder = _source_folder(module)
     carried = {child.name for child in companions(folder) if child.parent == folder} if folder else set()
+    carried.update(map(_top_entry, extra_files))
     if target.is_dir():
         _check_replaceable(target, _MODEL_PARTS | carried)
         if folder is None and any(target.glob("variables/*")):
@@ -72,6 +81,15 @@ def check_apart(module: Module, path: Path) -> None:
     links = [Path(os.path.realpath(inside)) for inside in source.rglob("*") if inside.is_symlink()]
     if any(_holds(part, target) or _holds(target, part) for part in (source, *links)):
         raise UsageError(f"{path}: writing there would change the input {source}; choose another place")
+
+
+def _top_entry(extra_file: str) -> str:
+    path = Path(extra_file)
+    if path.anchor or not path.parts or ".." in path.parts or path.parts[0] in (*NOT_CARRIED, "variables"):
+        raise UsageError(
+            f"{extra_file!r}: an extra file must lie in the model's folder, beside its graph and variables"
+        )
+    return path.parts[0]
 
 
 def _holds(outer: Path, inner: Path) -> bool:

@@ -221,3 +221,25 @@ def test_tensorflow_loads_what_it_saved_under_both_loaders(tmp_path):
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         signature = tf.compat.v1.saved_model.load(session, ["serve"], str(written)).signature_def["serving_default"]
         assert session.run(signature.outputs["y"].name, {signature.inputs["x"].name: [1, 1]}).tolist() == expected
+
+
+def test_extra_files_join_or_replace_those_of_a_saved_model(tmp_path):
+    source = samples.saved_model(tmp_path / "in")
+    before, extra = samples.files(source), {"assets.extra/warmup/requests": b"new", "notes/first": b"1"}
+    for _ in range(2):  # the second time replaces the first
+        ir.write(ir.read(source), tmp_path / "out", extra_files=extra)
+    assert samples.files(tmp_path / "out").items() >= (samples.COMPANIONS | extra).items()
+    assert samples.files(source) == before
+
+
+@pytest.mark.parametrize("name", ["../beside", "", "saved_model.pb", "variables/variables.index", "tfhub_module.pb/x"])
+def test_a_misplaced_extra_file_writes_nothing(name, tmp_path):
+    with pytest.raises(ir.PassmanError):
+        ir.write(ir.read(samples.saved_model(tmp_path / "in")), tmp_path / "out", extra_files={name: b""})
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_one_file_has_no_place_for_extra_files(tmp_path):
+    module = ir.read(store(message("GraphDef"), tmp_path / "in.pb"))
+    with pytest.raises(ir.UsageError, match="only a SavedModel has a place for notes"):
+        ir.write(module, tmp_path / "out.pb", extra_files={"notes": b""})
