@@ -71,6 +71,8 @@ class Signature:
     targets: tuple[str, ...] = ()
     # The shape that callers feed, by key of `inputs`, where it is known.
     shapes: Mapping[str, Shape] = attrs.Factory(dict)
+    # For a step of the workload: its real requests and what was assumed. Only `passman.ir.workload` looks inside.
+    origin: object = field(default=None, kw_only=True, eq=False, repr=False)
 
     @property
     def roots(self) -> tuple[str, ...]:

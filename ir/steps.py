@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -14,8 +15,12 @@ from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.module import Module
 from passman.ir.types import DType, Shape
 
+Feeds: TypeAlias = Mapping[str, Shape | Sequence[int | None]]
+
 INTERNAL = "passman/"  # starts the name of a signature that is not written as one
-STEP = f"{INTERNAL}step"
+STEP = f"{INTERNAL}step"  # the declared step that is in focus. The others are `passman/step/N`
+DEFAULT_STEP = f"{STEP}/default"  # in focus, but not declared: so it does not say that other sinks are unwanted
+_NO_FEEDS: Feeds = {}
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
 CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
 _VIEWS = frozenset(
@@ -25,33 +30,50 @@ _VIEWS = frozenset(
 )
 
 
-def with_step(
-    module: Module, feeds: Mapping[str, Shape | Sequence[int | None]] = {}, fetches: Iterable[str] = ()
-) -> Module:
+def with_step(module: Module, feeds: Feeds = _NO_FEEDS, fetches: Iterable[str] = ()) -> Module:
     """Say what a typical run feeds and fetches, by tensor name or by key of a signature.
 
-    The names become part of the model's interface. The shapes serve to price and measure it: they do not specialise it.
+    The names become part of the model's interface. This replaces any workload that the module had.
     """
-    fed = {_find(module, name, "feed"): s if isinstance(s, Shape) else Shape(s) for name, s in feeds.items()}
-    fetched = [_find(module, name, "fetch") for name in ([fetches] if isinstance(fetches, str) else fetches)]
-    for value, shape in fed.items():
-        if not (declared := _declared_shape(module, value)).is_compatible(shape):
-            raise UsageError(f"cannot feed {value} with shape {shape}: the model declares {declared}")
-    chosen = _signature_for(module.graph, fed)
-    if fetched or chosen is None:
-        fetched = fetched or [Value(name) for name in _likely_fetches(module.graph, {value.node for value in fed})]
-        targets = tuple(value.node for value in fetched if _has_no_output(module, value))
-        outputs = {str(value): value for value in fetched if value.node not in targets}
-        chosen = attrs.evolve(chosen or Signature(), outputs=outputs, targets=targets)
-    signature = _with_inputs(module, chosen, fed)
-    graph = module.graph.exporting([*signature.roots, *(value.node for value in signature.inputs.values())])
-    return module.with_graphs({None: graph.with_same_edges(signatures={**graph.signatures, STEP: signature})})
+    return with_steps(module, {STEP: describe(module, feeds, fetches)})
 
 
 @analysis
 def step(module: Module) -> Signature:
-    """What `with_step` declared. Else the serving signature, or for a bare graph the sinks that depend on an input."""
-    return (module if STEP in module.graph.signatures else with_step(module)).graph.signatures[STEP]
+    """The step in focus. If none was declared: the serving signature, or the sinks that depend on an input."""
+    signatures = module.graph.signatures
+    return signatures.get(STEP) or signatures.get(DEFAULT_STEP) or describe(module)
+
+
+def is_step(name: str) -> bool:
+    """Whether the signature with this name is a step of the workload."""
+    return name == STEP or name.startswith(f"{STEP}/")
+
+
+def with_steps(module: Module, steps: Mapping[str, Signature]) -> Module:
+    """The module with these steps in place of its own, and with all that they feed and fetch exported."""
+    names = (name for s in steps.values() for name in (*s.roots, *(value.node for value in s.inputs.values())))
+    graph = module.graph.exporting(names)
+    others = {name: signature for name, signature in graph.signatures.items() if not is_step(name)}
+    return module.with_graphs({None: graph.with_same_edges(signatures={**others, **steps})})
+
+
+def describe(
+    module: Module, feeds: Feeds = _NO_FEEDS, fetches: Iterable[str] = (), name: str | None = None
+) -> Signature:
+    """The step with these feeds and fetches. It starts from the signature `name`, or else from the likeliest one."""
+    fed = {find(module, text, "feed", name): s if isinstance(s, Shape) else Shape(s) for text, s in feeds.items()}
+    fetched = [find(module, text, "fetch", name) for text in ([fetches] if isinstance(fetches, str) else fetches)]
+    for value, shape in fed.items():
+        if not (declared := declared_shape(module, value)).is_compatible(shape):
+            raise UsageError(f"cannot feed {value} with shape {shape}: the model declares {declared}")
+    chosen = _signature_for(module.graph, fed) if name is None else module.graph.signatures[name]
+    if fetched or chosen is None:
+        fetched = fetched or [Value(sink) for sink in _likely_fetches(module.graph, {value.node for value in fed})]
+        targets = tuple(value.node for value in fetched if _has_no_output(module, value))
+        outputs = {str(value): value for value in fetched if value.node not in targets}
+        chosen = attrs.evolve(chosen or Signature(), outputs=outputs, targets=targets)
+    return _with_inputs(module, chosen, fed)
 
 
 def needed_by(graph: Graph, signature: Signature) -> index.Mask:
@@ -92,7 +114,7 @@ def _with_inputs(module: Module, signature: Signature, fed: Mapping[Value, Shape
     return attrs.evolve(
         signature,
         inputs={keys[value]: value for value in used},
-        shapes={keys[value]: shapes[value].refine(_declared_shape(module, value)) for value in used},
+        shapes={keys[value]: shapes[value].refine(declared_shape(module, value)) for value in used},
     )
 
 
@@ -127,7 +149,7 @@ def side_views(graph: Graph) -> index.Mask:
     return ~work & ~walks.downstream(edges, work & ~goes_on)
 
 
-def _declared_shape(module: Module, value: Value) -> Shape:
+def declared_shape(module: Module, value: Value) -> Shape:
     from passman.ir.formats.containers import has_legacy_placeholders  # the formats are built on this module
 
     node = module.graph[value]
@@ -141,8 +163,10 @@ def _has_no_output(module: Module, value: Value) -> bool:
     return ports is None or not ports.outputs or ports.outputs[value.port].dtype in (DType.RESOURCE, DType.VARIANT)
 
 
-def _find(module: Module, name: str, verb: str) -> Value:
-    signatures = reversed(public_signatures(module.graph).values())
+def find(module: Module, name: str, verb: str, signature: str | None = None) -> Value:
+    """The tensor to "feed" or "fetch", by its name or by its key in a signature. The keys of `signature` come first."""
+    signatures = [*reversed(public_signatures(module.graph).values())]
+    signatures += [module.graph.signatures[signature]] if signature is not None else []
     keys = {key: v for s in signatures for key, v in (s.inputs if verb == "feed" else s.outputs).items()}
     value = Value.parse(name)
     if value.node not in module.graph or (name in keys and value not in keys.values()):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from passman.clusters import Cluster
 from passman.ir.calls import check_calls
 from passman.ir.formats.containers import tags_of
 from passman.ir.steps import STEP, public_signatures
+from passman.ir.workload import with_workload
 from passman.wording import some
 
 _FEED = re.compile(r"(?P<name>[^=]+?)(?:=\s*[\[(]?(?P<dims>[^=\[\]()]*)[\])]?)?")
@@ -29,6 +31,7 @@ class Target:
     devices: str | None = None
     feeds: tuple[str, ...] = ()
     fetches: tuple[str, ...] = ()
+    signatures: tuple[str, ...] = ()
     tags: str | None = None
     ops: tuple[Path, ...] = ()
 
@@ -51,7 +54,7 @@ class Target:
 
     @contextlib.contextmanager
     def module(self, *, to_run: bool = True) -> Iterator[ir.Module]:
-        """The model, verified and with its step declared. A fault found in it later is put down to its file."""
+        """The model, verified and with its workload declared. A fault found in it later is put down to its file."""
         feeds = _parse_feeds(self.feeds)
         custom_ops = [op for path in self.ops for op in ir.read_ops(path)]
         tags = [tag.strip() for tag in self.tags.split(",")] if self.tags else None
@@ -62,7 +65,8 @@ class Target:
             ir.verify(module)
             if to_run:
                 check_calls(module)
-            yield ir.with_step(module, feeds, self.fetches) if feeds or self.fetches else module
+            is_declared = feeds or self.fetches or self.signatures
+            yield with_workload(module, feeds, self.fetches, self.signatures) if is_declared else module
         except ir.ModelError as error:
             error.file = error.file or self.path
             raise
@@ -95,10 +99,17 @@ _TARGET = [
         "feeds",
         multiple=True,
         metavar="NAME=1,224,224,3",
-        help="An input, and its usual shape. Repeat for more.",
+        help="An input, and its usual shape. Repeat for more inputs, or for more shapes of one.",
     ),
     click.option(
         "--fetch", "fetches", multiple=True, metavar="NAME", help="An output, or a node to run. Repeat for more."
+    ),
+    click.option(
+        "--signature",
+        "signatures",
+        multiple=True,
+        metavar="NAME",
+        help="A signature that is called. Repeat for more. Default: serving_default.",
     ),
 ]
 
@@ -119,12 +130,17 @@ def _taking(options: list[Any]) -> Callable[[Callable[..., None]], Callable[...,
 takes_model, takes_target = _taking(_MODEL), _taking(_TARGET + _MODEL)
 
 
-def _parse_feeds(texts: tuple[str, ...]) -> dict[str, ir.Shape]:
-    feeds: dict[str, ir.Shape] = {}
+def _parse_feeds(texts: tuple[str, ...]) -> list[dict[str, ir.Shape]]:
+    """The n-th mention of each name makes the n-th set of shapes. A name that is mentioned once holds for all."""
+    mentions = defaultdict[str, list[ir.Shape]](list)
     for name, shape in map(_parse_feed, texts):
-        if feeds.setdefault(name, shape) != shape:
-            raise ir.UsageError(f"--feed gives {name!r} two shapes")
-    return feeds
+        mentions[name].append(shape)
+    repeated = {name: len(shapes) for name, shapes in mentions.items() if len(shapes) > 1}
+    if len(set(repeated.values())) > 1:
+        counts = ", ".join(f"{name!r} {count} shapes" for name, count in repeated.items())
+        raise ir.UsageError(f"--feed gives {counts}; give each name one shape, or as many as the others")
+    count = max(map(len, mentions.values()), default=0)
+    return [{name: shapes[n % len(shapes)] for name, shapes in mentions.items()} for n in range(count)]
 
 
 def _parse_feed(text: str) -> tuple[str, ir.Shape]:

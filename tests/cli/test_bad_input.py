@@ -168,7 +168,7 @@ def test_a_link_that_cannot_be_carried_over(link, cause):
         ("--feed =1,2", "malformed --feed"),
         ("--devices GPU:x", "malformed device name 'GPU:x'"),
         ("--devices GPU:0=h900", "there is no profile 'h900'"),
-        ("--feed input=1,2 --feed input=8,2", "--feed gives 'input' two shapes"),
+        ("--feed a=1 --feed a=2 --feed b=1 --feed b=2 --feed b=3", "as many as the others"),
         ("--devices h100", "neither a CPU nor a GPU"),
         ("--devices cuda:0", "a GPU is written GPU:0=h100"),
         ("--devices CPU:0,TPU:0", "'TPU:0' is neither a CPU nor a GPU, so it needs a profile"),

@@ -231,6 +231,8 @@ class MeasuredCluster(Cluster):
 class LocalCluster(MeasuredCluster):
     """This machine, measured by running the model in TensorFlow."""
 
+    is_described = False  # the model may be deployed on other hardware than it is optimised on
+
 
 @attrs.define(kw_only=True, eq=False, slots=False)
 class RemoteCluster(MeasuredCluster):
