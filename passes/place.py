@@ -17,6 +17,7 @@ from passman.passes.interfaces.choosing import Devices, idle_functions
 from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.xla.marks import MUST_COMPILE
 from passman.placement import PLACED, Placement, PlacementError, place, relax_pins
+from passman.placement.refusals import refusals
 from passman.placement.sites import library_nodes
 
 PLACED_ON = Reason("placed", "runs on {device}: {why}")
@@ -38,13 +39,14 @@ class Place(Pass):
     soft: bool | None = option(None, "move a node whose pin cannot be met; by default, as the cluster does")
     log: bool = option(False, "print each node's device on standard error")
     write: Literal["all", "unmet"] = option("all", "write every device, or only loosen the pins that cannot be met")
+    only_if_described: bool = option(False, "write nothing, and refuse nothing, unless the hardware was described")
 
     is_required = True
     is_idempotent = True
 
     @property
     def provides(self) -> tuple[Property, ...]:  # type: ignore[override]
-        return (PLACED,) if self.write == "all" else ()
+        return (PLACED,) if self.write == "all" and not self.only_if_described else ()
 
     @bulk_allocation()
     def run(self, module: ir.Module, context: Context) -> ir.Module:
@@ -57,7 +59,9 @@ class Place(Pass):
         running = [name for name in (None, *module.functions) if name not in idle]
         interpreted = [name for name in running if name not in compiled]
 
-        if self.write == "all":
+        if self.only_if_described and not context.cluster.is_described:
+            placed = result = module
+        elif self.write == "all":
             placed, result = module, _write_all(module, interpreted, devices, soft, context)
         else:
             placed = result = _write_unmet(module, running, interpreted, devices, context)
@@ -90,8 +94,10 @@ def _write_all(
         else:
             graphs[name] = _written(placement)
     written = module.with_graphs(graphs)
-    pinned = {name for name in bodies if name not in graphs and any(index.devices(module.body(name).graph).values)}
-    return _without_overruled_pins(written, graphs.keys(), pinned, devices) if pinned else written
+    pinned = [name for name in bodies if name not in graphs and any(index.devices(module.body(name).graph).values)]
+    result = _without_overruled_pins(written, graphs.keys(), pinned, devices) if pinned else written
+    context.remark_lazily(lambda: (r for name in pinned for r in _relaxed(module.body(name), result, devices)))
+    return result
 
 
 def _without_overruled_pins(
@@ -112,6 +118,8 @@ def _write_unmet(
     module: ir.Module, running: list[str | None], interpreted: list[str | None], devices: Devices, context: Context
 ) -> ir.Module:
     result = relax_pins(module, devices, dict.fromkeys(running))
+    if context.cluster.is_described and (conflicts := refusals(result, devices)):
+        raise PlacementError(conflicts)
     _report_conflicts((place(result.body(name), devices, soft=False, lenient=True) for name in interpreted), context)
     if result is not module:
         context.remark_lazily(lambda: (r for name in running for r in _relaxed(module.body(name), result, devices)))

@@ -44,10 +44,14 @@ class SelectImplementation(Pass):
     is_idempotent = True
 
     trim: bool = option(True, "remove the implementations that nothing runs, and the attributes that offer a choice")
+    only_if_described: bool = option(False, "leave every choice to TensorFlow unless the hardware was described")
 
     def run(self, module: Module, context: Context) -> Module:
         devices = context.cluster.device_names
         _report_declarations(module, context)
+        if self.only_if_described and not context.cluster.is_described:
+            _report_left_open(module, context)
+            return module
         # A function's devices follow from its callers', so one choice can change those below it.
         for _ in range(len(module.functions) + 1):
             selection = _Selection(devices)
@@ -126,6 +130,7 @@ def _trim(module: Module, still_open: set[str], context: Context) -> Module:
         for interface, members in interfaces(module).items()
         if interface not in still_open and module.exported_functions.isdisjoint(member.name for member in members)
         for member in members
+        if not member.is_ours
     ]
     suspects = calls.reachable(module, settled) - module.exported_functions - (implementations(module).keys() - settled)
     unused = suspects - calls.reachable(module, [None, *(module.functions.keys() - suspects)])
@@ -173,6 +178,13 @@ def _report_declarations(module: Module, context: Context) -> None:
     for name, function in module.functions.items():
         if first_text(function, DEVICE_ATTRS) and name not in implementations(module):
             context.inside(name).remark(NO_INTERFACE)
+
+
+def _report_left_open(module: Module, context: Context) -> None:
+    why = "no hardware was described, so the model keeps its code for every device"
+    for body in module.bodies() if implementations(module) else ():
+        for site in choosing.sites(body):
+            context.inside(body.name).remark(UNDECIDED, site.call, current=site.current.name, why=why)
 
 
 def _report_choices(module: Module, selection: _Selection, context: Context) -> None:

@@ -39,7 +39,8 @@ def sites(body: Body) -> list[Call]:
 
 def called(module: Module, node: Node) -> Version | None:
     callee = calls.callee(module, node)
-    return implementations(module).get(callee.name) if callee else None
+    found = implementations(module).get(callee.name) if callee else None
+    return None if found is None or found.is_ours else found
 
 
 def device_type(body: Body, node: Node, devices: Devices) -> str | None:
@@ -104,7 +105,8 @@ def idle_functions(module: Module, devices: Devices) -> set[str]:
     passed_over = {
         name
         for name, ours in described.items()
-        if ours.preferred_device not in types
+        if not ours.is_ours
+        and ours.preferred_device not in types
         and any(other.preferred_device in types for other in interfaces(module)[ours.interface])
     }
     if not passed_over:

@@ -13,6 +13,7 @@ from passman.ir import ArgDef, Function, Module, analysis, calls
 INTERFACE_ATTRS = ("api_implements", "experimental_api_implements")
 DEVICE_ATTRS = ("api_preferred_device", "experimental_api_preferred_device")
 PARTNER_ATTRS = ("backward_function_name", "forward_function_name")
+_OUR_INTERFACES = ("passman/", "passman_")
 
 
 class Role(enum.Enum):
@@ -30,6 +31,11 @@ class Version:
     role: Role
     preferred_device: str  # a device type, or empty for any
     partner: str  # the other half of a forward and backward pair
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is one of passman's own versions of a step, among which TensorFlow must be left to choose."""
+        return self.interface.startswith(_OUR_INTERFACES)
 
 
 @analysis

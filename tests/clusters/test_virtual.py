@@ -16,6 +16,7 @@ from passman.clusters.virtual import Hardware, Link, OpEstimator, OpTime, Profil
 from passman.clusters.virtual.policies import POLICIES
 from passman.clusters.virtual.scheduler import schedule
 from passman.clusters.virtual.tasks import TaskGraph
+from passman.clusters.virtual.work import Work
 
 CPU, GPU = (ir.DeviceName("localhost", 0, 0, kind, 0) for kind in ("CPU", "GPU"))
 # One second for each arithmetic operation and nothing for anything else, so that times can be worked out by hand.
@@ -244,6 +245,35 @@ def test_a_schedule_respects_edges_and_capacity_and_leaves_no_gap(data):
     assert nx.dag_longest_path_length(graph) <= end.max() <= tasks.seconds.sum()
 
 
+@pytest.mark.parametrize(
+    ("text", "is_guessed"),
+    [("virtual{devices=[GPU:0]}", True), ("virtual{devices=[GPU:0], gpu=a100}", False), ("virtual", False)],
+)
+def test_a_gpu_without_a_profile_is_stated(text, is_guessed):
+    cost = passman.load_cluster(text).run(build(lambda edit: chain(edit, feed(edit, 3), 1)))
+    assert ("no profile was named for GPU:0, so an A100" in cost.assumptions[0]) == is_guessed
+
+
+@pytest.mark.parametrize(
+    ("profile", "family", "teraflops"),
+    [
+        ("t4", "matmul", {"float32": 8.1, "float16": 65, "bfloat16": 8.1}),
+        ("a100", "conv", {"float32": 156, "float16": 312, "bfloat16": 312, "float64": 19.5}),
+        ("a100", "exp", {"float32": 19.5, "float16": 78, "bfloat16": 39, "float64": 9.7}),
+        ("h100", "matmul", {"float32": 494, "float16": 989, "float64": 67}),
+        ("h100", "exp", {"float32": 67, "float16": 134, "float64": 34}),
+    ],
+)
+def test_gpus_have_their_datasheet_rates(profile, family, teraflops):
+    [gpu], work = Hardware.of([f"GPU:0={profile}"]).devices.values(), Work(family, 1e12)
+    speed = gpu.rate(work.families, compiled=False).ops_per_second
+    found = {dtype: speed / gpu.in_float32(work, ir.DType(dtype)).ops for dtype in teraflops}
+    assert found == pytest.approx(teraflops, rel=0.02)
+
+
+MINE = 'devices = [{name = "GPU:0", profile = "mine"}]\n[profiles.mine]\n'
+
+
 def test_a_cluster_file_describes_several_hosts(tmp_path):
     file = tmp_path / "two hosts.toml"
     text = """format_version = 1
@@ -277,6 +307,10 @@ def test_a_cluster_file_describes_several_hosts(tmp_path):
         ('devices = [{name = "CPU:0"}]\n[profiles.x]\ncores = 0', "'cores' must be > 0"),
         ('devices = [{name = "CPU:0"}]\n[profiles.x.kernels]\nmatmull = {}', "did you mean 'matmul'"),
         ('devices = [{name = "CPU:0"}]\nlinks = [{between = ["CPU", "GPU"], bytes_per_second = 1}]', "no two devices"),
+        (f'{MINE}type = "GPU"', "'mine' has no rate .* kernels.default"),
+        (f"{MINE}kernels.matmul.ops_per_second = 1e12", "'mine' has no rate for elementwise"),
+        (f'{MINE}base = "t4"\nkernels.conv.fixed_seconds = 1e-6', "'mine' has no rate for conv .* kernels.conv"),
+        (f'{MINE}base = "t4"\nxla.matmul = {{}}', "'mine' has no rate for matmul .* xla.matmul"),
     ],
 )
 def test_a_mistake_in_a_cluster_file_is_named(tmp_path, text, message):

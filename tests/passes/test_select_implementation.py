@@ -66,6 +66,20 @@ def test_cudnn_falls_back_to_the_generic_implementation():
     assert target(run("select-implementation", module, "CPU:0").module) == "generic"
 
 
+def test_every_implementation_stays_unless_hardware_is_described():
+    module = calling(version("gpu", "GPU", cudnn), version("generic", None))
+    result = passman.PassManager("select-implementation{only_if_described}").run(module)
+    assert result.module is module and result.cost_after.step_seconds > 0
+    assert "no hardware was described" in messages(result)
+    assert list(run("select-implementation{only_if_described}", module, "CPU:0").module.functions) == ["generic"]
+
+
+@pytest.mark.parametrize("interface", ["passman/step", "passman_step"])
+def test_our_own_versions_are_left_to_tensorflow(interface):
+    module = calling(version("portable", None, interface=interface), version("fast", "CPU", interface=interface))
+    assert run("select-implementation", module, "CPU:0").module is module
+
+
 def test_cudnn_alone_is_an_error_only_where_it_runs():
     gpu = version("gpu", "GPU", cudnn)
     with pytest.raises(passman.PassError, match=r"node 'call': .* gpu needs CudnnRNN, which has no kernel for CPU"):

@@ -55,8 +55,9 @@ def test_a_pin_that_was_overruled_cannot_clash_with_a_written_device():
         made, x = call(e, function("f", lambda e: variable(e, device="/gpu:7"), params=())), placeholder(e)
         return e.add("ResourceApplyMomentum", variable(e), made, x, x, x)
 
-    placed = run("place", build(make), *WORKSTATION).module
-    assert run("place{soft=false}", placed, *WORKSTATION).module is placed
+    result = run("place", build(make), *WORKSTATION)
+    assert run("place{soft=false}", result.module, *WORKSTATION).module is result.module
+    assert "its pin /gpu:7 became no pin" in messages(result)
 
 
 def test_a_function_that_nothing_calls_cannot_fail_the_pass():
@@ -134,11 +135,36 @@ def test_loosening_pins_does_not_count_as_placing():
         run([UNMET, Needy()], build(placeholder))
 
 
-def test_what_no_pin_can_mend_is_a_remark():
-    module = build(lambda e: e.add(GPU_ONLY[0], placeholder(e), name="reduce", **GPU_ONLY[3]))
+def needs_gpu(e, x):
+    return e.add(GPU_ONLY[0], x, name="reduce", **GPU_ONLY[3])
+
+
+@pytest.mark.parametrize("make", [needs_gpu, lambda e, x: call(e, function("f", needs_gpu), x)])
+def test_a_step_with_no_kernel_is_refused_only_on_described_hardware(make):
+    module = build(lambda e: make(e, placeholder(e)))
+    with pytest.raises(passman.PassError, match=f"(?s)'reduce': cannot be placed.*{GPU_ONLY[0]}.*only for GPU"):
+        run(UNMET, module, "CPU:0")
+    with pytest.raises(passman.ClusterError, match="only for GPU"):
+        passman.load_cluster("virtual{devices=[CPU:0]}").run(module)
+    assert run(UNMET, module, *WORKSTATION).module is module
+    result = passman.PassManager(UNMET).run(module)
+    assert any("only for a GPU" in text for text in result.cost_after.assumptions)
+
+
+def test_what_no_pin_can_mend_outside_the_step_is_a_remark():
+    module = build(lambda e: [x := placeholder(e), needs_gpu(e, x)][0])
     result = run(UNMET, module, "CPU:0")
     assert result.module is module
     assert (None, "reduce", "unplaceable") in reasons(result)
+
+
+@pytest.mark.parametrize(("cluster", "pin"), [("virtual", "/gpu:1"), ("virtual{devices=[CPU:0]}", "")])
+def test_pins_stay_unless_hardware_is_described(cluster, pin):
+    module = build(lambda e: e.add("Neg", placeholder(e), name="y", device="/gpu:1"))
+    result = passman.PassManager("place{write=unmet, only_if_described}", cluster).run(module)
+    assert pins(result.module)["y"] == pin
+    assert ((None, "y", "pin-relaxed") in reasons(result)) == (not pin)
+    assert any("pinned to a device that is not simulated" in text for text in result.cost_before.assumptions)
 
 
 @given(cases, st.sampled_from(["place", UNMET]))
@@ -147,7 +173,7 @@ def test_a_second_run_changes_nothing(case, pipeline):
     try:
         result = run(pipeline, module, *cluster)
     except passman.PassError as error:
-        assert pipeline == "place"
+        assert pipeline == "place" or "is pinned" not in str(error)
         assert "cannot be placed" in str(error)
     else:
         assert all(remark.message for remark in result.remarks())

@@ -9,12 +9,15 @@ from typing import Annotated
 
 import numpy as np
 
-from passman.clusters.base import Cluster, Device, Settings
+from passman.clusters.base import Cluster, ClusterError, Device, Settings
 from passman.clusters.cost import Cost
 from passman.clusters.virtual.estimator import OpEstimator
 from passman.clusters.virtual.hardware import Hardware
 from passman.clusters.virtual.policies import POLICIES, ReadyPolicy, named_policy
 from passman.ir import Module, step
+from passman.placement import PlacementError
+from passman.placement.refusals import refusals
+from passman.wording import short_device, some
 
 
 class VirtualCluster(Cluster):
@@ -22,12 +25,15 @@ class VirtualCluster(Cluster):
 
     def __init__(
         self,
-        hardware: Hardware | Iterable[str] = ("CPU:0",),
+        hardware: Hardware | Iterable[str] | None = None,
         *,
         op_estimator: OpEstimator | None = None,
         policy: ReadyPolicy | str = "first-ready",
         settings: Settings = Settings(),
     ) -> None:
+        """With no `hardware` it is a generic CPU, which says nothing of where the model will run."""
+        self.is_described = hardware is not None
+        hardware = ("CPU:0",) if hardware is None else hardware
         self.hardware = hardware if isinstance(hardware, Hardware) else Hardware.of(hardware)
         self.policy = named_policy(policy) if isinstance(policy, str) else policy
         self.op_estimator, self.settings = op_estimator or OpEstimator(), settings
@@ -47,6 +53,8 @@ class VirtualCluster(Cluster):
         from passman.clusters.virtual import memory, simulation, timeline  # they import Numba
         from passman.ir.inference import infer_step
 
+        if self.is_described and (conflicts := refusals(module, self.device_names)):
+            raise ClusterError(str(PlacementError(conflicts)))
         optimizes = not self.settings.disable_optimizer
         simulator = simulation.Simulator(
             self.hardware, self.op_estimator, self.policy, self.settings.threads, optimizes
@@ -64,19 +72,24 @@ class VirtualCluster(Cluster):
             make_timeline=functools.partial(timeline.spans, top, stored),
         )
 
-    def _sources(self) -> Iterable[str]:
-        return dict.fromkeys(f"simulated; {p.type} rates: {p.source}" for p in self.hardware.devices.values())
+    def _sources(self) -> Iterator[str]:
+        if unnamed := [short_device(str(name)) for name in self.hardware.unnamed_gpus]:
+            yield (
+                f"no profile was named for {some(unnamed, 3)}, so an A100 with 80 GB is assumed;"
+                " choose t4, a100 or h100, as in --devices GPU:0=t4"
+            )
+        yield from dict.fromkeys(f"simulated; {p.type} rates: {p.source}" for p in self.hardware.devices.values())
 
 
 def virtual(
-    devices: Annotated[tuple[str, ...], "the devices to simulate"] = ("CPU:0",),
-    gpu: Annotated[str, "the profile of a GPU that names none: t4, a100 or h100"] = "a100",
+    devices: Annotated[tuple[str, ...], "the devices to simulate"] = (),
+    gpu: Annotated[str | None, "the profile of a GPU that names none: t4, a100 or h100"] = None,
     file: Annotated[str | None, "a cluster file, in place of those two"] = None,
     policy: Annotated[str, f"which ready op runs next: {', '.join(POLICIES)}"] = "first-ready",
 ) -> VirtualCluster:
     """Hardware simulated from profiles of its devices. By default, a generic CPU with this machine's cores."""
-    names = [f"{name}={gpu}" if "GPU" in name.upper() and "=" not in name else name for name in devices]
-    return VirtualCluster(Hardware.read(file) if file else names, policy=policy)
+    names = [f"{name}={gpu}" if gpu and "GPU" in name.upper() and "=" not in name else name for name in devices]
+    return VirtualCluster(Hardware.read(file) if file else names or None, policy=policy)
 
 
 def _unknown_feeds(module: Module) -> Iterator[str]:

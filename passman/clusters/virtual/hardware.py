@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -18,12 +19,11 @@ from passman.clusters.virtual.rates import (
     POSITIVE,
     Profile,
     built_in_profile,
+    check_rates,
     profile_from_table,
 )
 from passman.ir import DeviceName, ModelError, UsageError
 from passman.ir.errors import suggest
-
-_DEFAULT_PROFILES = {"CPU": "cpu", "GPU": "a100"}
 
 
 @attrs.frozen
@@ -57,6 +57,11 @@ def _by_name(devices: Mapping[DeviceName, Profile]) -> dict[DeviceName, Profile]
 class Hardware:
     devices: Mapping[DeviceName, Profile] = attrs.field(converter=_by_name)
     links: tuple[Link, ...] = ()
+
+    @property
+    def unnamed_gpus(self) -> list[DeviceName]:
+        """The GPUs whose profile is a guess."""
+        return [name for name, profile in self.devices.items() if profile is _guessed_gpu()]
 
     @staticmethod
     def of(names: Iterable[str | DeviceName]) -> Hardware:
@@ -131,19 +136,28 @@ def _devices(entries: Iterable[_DeviceEntry], own: Mapping[str, Profile]) -> dic
 
 
 def _profile(entry: _DeviceEntry, kind: str, own: Mapping[str, Profile]) -> Profile:
-    wanted = _DEFAULT_PROFILES.get(kind) if entry.profile is None else entry.profile
+    if entry.profile is None and kind == "GPU":
+        return _guessed_gpu()
+    wanted = "cpu" if entry.profile is None and kind == "CPU" else entry.profile
     if wanted is None:
         raise UsageError(
             f"the device {entry.name!r} is neither a CPU nor a GPU, so it needs a profile; a GPU is written GPU:0=h100"
         )
     if wanted in own:
+        check_rates(wanted, own[wanted])
         return own[wanted]
     if hint := suggest(wanted, own):
         raise UsageError(f"there is no profile {wanted!r}{hint}")
     profile = built_in_profile(wanted)
-    if kind in _DEFAULT_PROFILES and profile.type != kind:
+    if kind in ("CPU", "GPU") and profile.type != kind:
         raise UsageError(f"the device {entry.name!r} is a {kind}, but {wanted!r} is the profile of a {profile.type}")
     return profile
+
+
+@functools.cache
+def _guessed_gpu() -> Profile:
+    """A copy, so that it can be told from an A100 that was asked for."""
+    return attrs.evolve(built_in_profile("a100"))
 
 
 def _full_name(text: str) -> DeviceName:

@@ -15,6 +15,7 @@ from passman.clusters.virtual.repeats import repeats
 from passman.clusters.virtual.scheduler import Floats
 from passman.clusters.virtual.work import FAMILIES, Op, Work
 from passman.ir import DType, Node, TensorType, calls, index, step
+from passman.ir.facts import find_kernel
 from passman.ir.index import Ids, Mask
 from passman.ir.inference import Fact, Inference
 
@@ -43,6 +44,7 @@ class NodeCosts:
         self.repeats = repeats(facts, needed, assume)
         self.needed = self.repeats > 0
         self.device = self._devices()
+        self._state_absent_devices()
         self.region = self._regions()
         self.ops = index.Column([_op(node, facts) for node in facts.instances.values], facts.instances.ids)
         self.work = index.Column([estimator.work(op) for op in self.ops.values], self.ops.ids)
@@ -93,6 +95,12 @@ class NodeCosts:
             return np.full(len(self.graph), self.compiled_on or 0, np.int32)
         return placement.place(self.body, names, lenient=True).device.map(names.index, np.int32)
 
+    def _state_absent_devices(self) -> None:
+        names = self.hardware.devices
+        is_absent = index.devices(self.graph).map(lambda pin: not any(name.satisfies(pin) for name in names))
+        for n in np.flatnonzero(is_absent & self.needed)[:4].tolist():
+            self._assume("a node pinned to a device that is not simulated is priced on another", self.graph.nodes[n])
+
     def _regions(self) -> Ids:
         """The number of each node's XLA cluster, or -1."""
         if self.compiled_on is not None:
@@ -134,8 +142,14 @@ class NodeCosts:
             self._assume("an op with no cost rule costs as much as copying its inputs and outputs", op.node)
         if "view" not in work.families and any(_is_vague(value) for value in (*op.inputs, *op.outputs[:1])):
             self._assume("a dimension that cannot be inferred is 1", op.node)
+        if mode == KERNEL and self.profiles[device].type == "CPU" and _needs_gpu(op.node):
+            self._assume("an op that has a kernel only for a GPU is priced as though the CPU could run it", op.node)
         price = {KERNEL: estimator.kernel, COMPILED: estimator.compiled, FUSED: estimator.fused}[mode]
         return price(op, work, self.profiles[device])
+
+
+def _needs_gpu(node: Node) -> bool:
+    return not find_kernel(node.op, node.attrs, "CPU") and bool(find_kernel(node.op, node.attrs, "GPU"))
 
 
 def _op(node: Node, facts: Inference) -> Op:

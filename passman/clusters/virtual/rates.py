@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,7 +14,7 @@ import attrs
 from attrs import validators
 
 from passman import options
-from passman.clusters.virtual.work import FAMILIES
+from passman.clusters.virtual.work import FAMILIES, Work
 from passman.ir import DType, UsageError
 from passman.ir.errors import suggest
 
@@ -22,6 +23,7 @@ _PROFILES = Path(__file__).with_name("profiles")
 _GRAIN_SECONDS = 12e-6  # the least work that is worth handing to another core
 POSITIVE: Any = validators.gt(0)
 NOT_NEGATIVE: Any = [validators.ge(0), validators.lt(float("inf"))]
+_SPEEDS: Any = validators.deep_mapping(value_validator=POSITIVE)
 
 
 @attrs.frozen(kw_only=True)
@@ -55,9 +57,10 @@ class Profile:
     call_seconds: float = attrs.field(default=0.0, validator=NOT_NEGATIVE)  # to enter compiled code
     argument_seconds: float = attrs.field(default=0.0, validator=NOT_NEGATIVE)  # and for each tensor in or out
     compile_seconds: float = attrs.field(default=0.0, validator=NOT_NEGATIVE)  # for each compiled op, once
-    dtype_speed: dict[DType, float] = attrs.field(
-        factory=dict, validator=validators.deep_mapping(value_validator=POSITIVE)
-    )
+    # Arithmetic speed relative to float32. Products and convolutions, which may have units of their own, look in the
+    # second table first.
+    dtype_speed: dict[DType, float] = attrs.field(factory=dict, validator=_SPEEDS)
+    matmul_dtype_speed: dict[DType, float] = attrs.field(factory=dict, validator=_SPEEDS)
     kernels: dict[str, Rate] = attrs.Factory(dict)
     xla: dict[str, Rate] = attrs.Factory(dict)
 
@@ -66,6 +69,17 @@ class Profile:
         tables = (self.xla, self.kernels) if compiled else (self.kernels,)
         found = (table[family] for family in (*families, "default") for table in tables if family in table)
         return next(found, Rate())
+
+    def in_float32(self, work: Work, dtype: DType | None) -> Work:
+        """The work in float32 that takes as long as this work does in `dtype`."""
+        if dtype is None:
+            return work
+        speed = self.dtype_speed.get(dtype, 1.0)
+        if "matmul" in work.families:
+            speed = self.matmul_dtype_speed.get(dtype, speed)
+        # A CPU's kernels widen 16-bit floats to compute with them, which takes back what the smaller tensors save.
+        is_widened = self.type == "CPU" and dtype in (DType.FLOAT16, DType.BFLOAT16) and speed <= 1
+        return Work(work.family, work.ops / speed, work.nbytes * (2 / speed if is_widened else 1))
 
 
 @functools.cache
@@ -106,6 +120,20 @@ def profile_from_table(name: str, table: Mapping[str, Any]) -> Profile:
             f: options.structure(Rate, r, f"profiles.{name}.{key}.{f}") for f, r in rates.items()
         }
     return options.structure(Profile, given, f"profiles.{name}", **ready)
+
+
+def check_rates(name: str, profile: Profile) -> None:
+    """Refuse a profile under which some work would take no time, however much of it there is."""
+    for family in FAMILIES:
+        families = Work(family).families
+        for table in ("kernels", "xla") if "view" not in families else ():
+            rate = profile.rate(families, compiled=table == "xla")
+            if rate.ops_per_second == rate.bytes_per_second == math.inf:
+                key = next((each for each in families if each in getattr(profile, table)), "default")
+                raise UsageError(
+                    f"the profile {name!r} has no rate for {family} ops, so they would be free; give {table}.{key} an"
+                    ' ops_per_second or a bytes_per_second, or start from a built-in profile, as in base = "t4"'
+                )
 
 
 def _toml(value: object) -> str:
