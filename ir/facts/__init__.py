@@ -12,11 +12,11 @@ from typing import Any
 import attrs
 
 from passman.ir.attributes import Attrs
-from passman.ir.formats import schema
-from passman.ir.formats.attributes import DTYPES
-from passman.ir.formats.signatures import decode_op
 from passman.ir.ops import OpDef
 from passman.ir.types import DType
+from passman.ir.wire import schema
+from passman.ir.wire.attributes import DTYPES
+from passman.ir.wire.op_defs import decode_op
 
 __all__ = ["Kernel", "find_kernel", "kernels", "op", "op_names"]
 

@@ -11,17 +11,18 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from passman.ir import index
 from passman.ir.errors import ModelError
-from passman.ir.formats import graph_def, meta_graph, schema
-from passman.ir.formats.schema import Message
+from passman.ir.formats import graph_def, meta_graph
 from passman.ir.graph import Node, Signature
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
+from passman.ir.origins import PRODUCER, Origin, producer_of
 from passman.ir.tensor import Tensor
+from passman.ir.wire import schema
+from passman.ir.wire.schema import Message
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 DAMAGED = "it is damaged, or its messages nest more than 100 deep"
 _TOO_LARGE = "the result is larger than the 2 GB that a protocol buffer can hold; keep weights in variables"
-_PRODUCER = 2474  # the GraphDef version of the TensorFlow that the op facts come from
 
 
 class Container(enum.Enum):
@@ -41,23 +42,22 @@ class Form:
 
 
 @attrs.frozen
-class ModuleOrigin:
+class ModuleOrigin(Origin):
     form: Form
     shell: bytes  # the container without the module's nodes and functions
     position: int = 0  # of the module's MetaGraph in a SavedModel
     signatures: Mapping[str, Signature] = attrs.Factory(dict)
     path: Path | None = None  # the file, or a SavedModel's folder
-    producer: int = _PRODUCER  # the GraphDef version
     is_folder: bool = False
 
 
 def origin_of(module: Module) -> ModuleOrigin:
     if isinstance(module.origin, ModuleOrigin):
         return module.origin
-    return bare_origin()
+    return bare_origin(producer_of(module))
 
 
-def bare_origin(producer: int = _PRODUCER) -> ModuleOrigin:
+def bare_origin(producer: int = PRODUCER) -> ModuleOrigin:
     """The origin of a module that no TensorFlow file surrounds."""
     shell = schema.shallow("GraphDef")(versions={"producer": producer}).SerializeToString()
     return ModuleOrigin(Form(), shell, producer=producer)
@@ -127,7 +127,7 @@ def from_message(
     meta = message.meta_graphs[position] if form.container is Container.SAVED_MODEL else message
     producer = (meta if form.container is Container.GRAPH_DEF else meta.graph_def).versions.producer
     shell, is_folder = message.SerializeToString(), path is not None and path.is_dir()
-    origin = ModuleOrigin(form, shell, position, module.graph.signatures, path, producer, is_folder)
+    origin = ModuleOrigin(form, shell, position, module.graph.signatures, path, is_folder, producer=producer)
     return attrs.evolve(module, origin=origin)
 
 
@@ -172,4 +172,4 @@ def _shell(origin: ModuleOrigin, container: Container) -> tuple[Message, int]:
 
 def has_legacy_placeholders(module: Module) -> bool:
     """Whether the file is so old that a Placeholder's scalar shape stands for an unknown one."""
-    return origin_of(module).producer <= 21
+    return producer_of(module) <= 21

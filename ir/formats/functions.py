@@ -9,15 +9,16 @@ import attrs
 
 from passman.ir.attributes import AttrRef, Attrs, Opaque
 from passman.ir.errors import ModelError, suggest
-from passman.ir.formats import schema
-from passman.ir.formats.attributes import DTYPES, decode_shape, encode_entries
-from passman.ir.formats.nodes import Memo, NodeOrigin, NodeReader, NodeWriter, OpLookup
-from passman.ir.formats.schema import Message
-from passman.ir.formats.signatures import encode_op
+from passman.ir.formats.nodes import Memo, NodeReader, NodeWriter, OpLookup
 from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.module import CALL, Function
 from passman.ir.ops import ArgDef, OpDef, Port
+from passman.ir.origins import NodeOrigin
 from passman.ir.types import TensorType
+from passman.ir.wire import schema
+from passman.ir.wire.attributes import DTYPES, decode_shape, encode_entries
+from passman.ir.wire.op_defs import encode_op
+from passman.ir.wire.schema import Message
 
 
 @attrs.frozen

@@ -12,11 +12,11 @@ from passman.ir.caching import bulk_allocation
 from passman.ir.errors import ModelError
 from passman.ir.formats.functions import read_function, write_function
 from passman.ir.formats.nodes import NodeReader, NodeWriter, spell_in_graph
-from passman.ir.formats.schema import Message
-from passman.ir.formats.signatures import decode_op
 from passman.ir.graph import Graph, Node, Value
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
+from passman.ir.wire.op_defs import decode_op
+from passman.ir.wire.schema import Message
 
 
 @bulk_allocation()

@@ -10,14 +10,14 @@ import attrs
 from passman.ir import facts
 from passman.ir.errors import ModelError
 from passman.ir.formats import graph_def, references
-from passman.ir.formats.attributes import DTYPE_CODES, decode_shape, encode_shape
-from passman.ir.formats.schema import Message
-from passman.ir.formats.signatures import decode_op
 from passman.ir.graph import Graph, Signature, Value
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
 from passman.ir.steps import INTERNAL
 from passman.ir.types import Shape
+from passman.ir.wire.attributes import DTYPE_CODES, decode_shape, encode_shape
+from passman.ir.wire.op_defs import decode_op
+from passman.ir.wire.schema import Message
 
 _PREDICT = "tensorflow/serving/predict"
 

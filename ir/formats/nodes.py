@@ -5,28 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-import attrs
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from passman.ir.attributes import Attribute, Attrs
 from passman.ir.device import DeviceName
 from passman.ir.errors import ModelError
-from passman.ir.formats.attributes import decode_entry, encode_entries
-from passman.ir.formats.schema import Message
 from passman.ir.graph import NO_DEVICE, Node, Value
 from passman.ir.ops import OpDef
+from passman.ir.origins import NodeOrigin
+from passman.ir.wire.attributes import decode_entry, encode_entries
+from passman.ir.wire.schema import Message
 
 OpLookup: TypeAlias = Callable[[str], OpDef | None]
-
-
-@attrs.frozen
-class NodeOrigin:
-    """What a file said about a node beyond the IR. Most nodes have none."""
-
-    op: str
-    extra_fields: bytes = b""  # debug information, full types and unknown fields
-    inputs: tuple[str, ...] = ()  # as written, if that is not how passman would write them
-    output_names: tuple[str, ...] = ()  # in a function, how the outputs of an unknown op were named, by port
 
 
 class Memo(dict[Any, Any]):

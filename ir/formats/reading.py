@@ -15,15 +15,16 @@ import attrs
 from google.protobuf.message import DecodeError
 
 from passman.ir.errors import ModelError, suggest
-from passman.ir.formats import schema, text_proto
+from passman.ir.formats import text_proto
 from passman.ir.formats.companions import LFS_POINTER, SAVED_MODEL_FILES
 from passman.ir.formats.containers import DAMAGED, MAX_MESSAGE_BYTES, Container, Form, from_message, origin_of
 from passman.ir.formats.graph_def import sinks
-from passman.ir.formats.schema import Message
-from passman.ir.formats.signatures import decode_op
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
 from passman.ir.text import parse
+from passman.ir.wire import schema
+from passman.ir.wire.op_defs import decode_op
+from passman.ir.wire.schema import Message
 
 IR_SUFFIX = ".pmir"
 

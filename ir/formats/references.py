@@ -10,9 +10,9 @@ from google.protobuf import empty_pb2
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from passman.ir.formats import schema
-from passman.ir.formats.schema import Message
 from passman.ir.graph import Value
+from passman.ir.wire import schema
+from passman.ir.wire.schema import Message
 
 # Takes the function, or None for the top graph, and a node's name. Gives the name to write.
 Rename: TypeAlias = Callable[[str | None, str], str]

@@ -7,8 +7,8 @@ import re
 from google.protobuf import text_format
 
 from passman.ir.errors import ModelError
-from passman.ir.formats import schema
-from passman.ir.formats.schema import Message
+from passman.ir.wire import schema
+from passman.ir.wire.schema import Message
 
 MAX_NESTING = 100  # as in the binary form
 

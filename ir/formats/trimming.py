@@ -6,9 +6,9 @@ import attrs
 
 from passman.ir.formats import references
 from passman.ir.formats.containers import meta_graph_in, origin_of, shell_of, with_shell
-from passman.ir.formats.schema import Message
 from passman.ir.module import Module
-from passman.ir.steps import INTERNAL, STEP
+from passman.ir.steps import INTERNAL, is_step
+from passman.ir.wire.schema import Message
 
 _INITIALIZER = "__saved_model_init_op"
 # The collections that a loader reads, besides those of variables.
@@ -36,7 +36,7 @@ def without_interface(module: Module) -> Module:
         _trim(meta)
         references.rename_all(meta, note)
     top = module.graph
-    signatures = {k: s for k, s in top.signatures.items() if k.startswith(INTERNAL) and k != STEP}
+    signatures = {k: s for k, s in top.signatures.items() if k.startswith(INTERNAL) and not is_step(k)}
     graphs = {body.name: body.graph.with_same_edges(exports={}) for body in module.bodies() if body.graph.exports}
     graphs[None] = top.with_same_edges(
         signatures=signatures, exports={k: v for k, v in top.exports.items() if k in named}

@@ -12,11 +12,10 @@ from passman.ir.attributes import Attrs
 from passman.ir.caching import bulk_allocation
 from passman.ir.device import DeviceName
 from passman.ir.errors import ModelError, suggest
-from passman.ir.formats.containers import bare_origin
-from passman.ir.formats.nodes import NodeOrigin
 from passman.ir.graph import NO_DEVICE, Graph, Node, Signature, Value
 from passman.ir.module import CALL, Function, Module
 from passman.ir.ops import ArgDef, AttrDef, OpDef
+from passman.ir.origins import NodeOrigin, Origin
 from passman.ir.text.implied import Typing, in_dependency_order, parameter_attrs
 from passman.ir.text.values import parse_attrs, parse_dtype, parse_shape, parse_value, present
 from passman.ir.text.words import HEADER, LIST_KIND, VERSION, Cursor
@@ -109,7 +108,7 @@ class _Parser:
         elif word == "producer" and is_top:
             if not -(2**31) <= (producer := cursor.integer()) < 2**31:
                 raise cursor.error("this is no GraphDef version", start)
-            self.origin = bare_origin(producer)
+            self.origin = Origin(producer=producer)
         elif word == HEADER and is_top:
             if (version := cursor.integer("a version")) != VERSION:
                 raise cursor.error(f"this is version {version} of the text form, and passman reads {VERSION}", start)

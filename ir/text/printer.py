@@ -8,11 +8,10 @@ from typing import Any
 
 from passman.ir.attributes import Attrs
 from passman.ir.device import DeviceName
-from passman.ir.formats.containers import origin_of
-from passman.ir.formats.nodes import NodeOrigin
 from passman.ir.graph import Node, Signature, Value
 from passman.ir.module import CALL, Body, Function, Module
 from passman.ir.ops import ArgDef, OpDef
+from passman.ir.origins import PRODUCER, NodeOrigin, producer_of
 from passman.ir.text.implied import Typing, difference, in_dependency_order, parameter_attrs
 from passman.ir.text.values import spell_attrs, spell_value
 from passman.ir.text.words import HEADER, LIST_KIND, VERSION, quote, spell_name
@@ -147,7 +146,7 @@ def _plain_params(function: Function) -> list[Node] | None:
 def _preamble(module: Module, header: bool) -> Iterator[str]:
     if header:
         yield f"{HEADER} {VERSION}"
-    if (producer := origin_of(module).producer) != origin_of(Module()).producer:
+    if (producer := producer_of(module)) != PRODUCER:
         yield f"producer {producer}"
 
 

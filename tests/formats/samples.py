@@ -4,7 +4,7 @@ import gzip
 
 from google.protobuf import text_format
 
-from passman.ir.formats import schema
+from passman.ir.wire import schema
 
 FLOAT = 'attr { key: "T" value { type: DT_FLOAT } }'
 INPUT = """node {

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import passman
 from passman import ir
-from passman.ir.formats import schema
+from passman.ir.wire import schema
 
 FILES = [
     ("GraphDef", "model.pb"),

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from passman import ir
 from passman.ir import Attrs, DType, FuncRef, Function, Graph, Module, Node, Shape, Signature, Tensor, Value, facts
-from passman.ir.formats import schema
 from passman.ir.inference import MAX_CALL_DEPTH, Fact, infer, infer_step, rule, table
+from passman.ir.wire import schema
 
 F32, I32, BOOL = DType.FLOAT32, DType.INT32, DType.BOOL
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from passman.ir.attributes import Attribute, AttrRef, Attrs, FuncRef, Opaque
 from passman.ir.errors import ModelError
-from passman.ir.formats import schema
-from passman.ir.formats.schema import Message
 from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
+from passman.ir.wire import schema
+from passman.ir.wire.schema import Message
 
 _IN_WIRE_ORDER = """
     float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 qint16 quint16

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from passman.ir.attributes import Attrs
-from passman.ir.formats import schema
-from passman.ir.formats.attributes import DTYPE_CODES, DTYPES, decode, encode
-from passman.ir.formats.schema import Message
 from passman.ir.ops import ArgDef, AttrDef, OpDef
+from passman.ir.wire import schema
+from passman.ir.wire.attributes import DTYPE_CODES, DTYPES, decode, encode
+from passman.ir.wire.schema import Message
 
 
 def decode_op(message: Message) -> OpDef:

@@ -1,0 +1,1 @@
+"""TensorFlow's message classes, and the attributes, tensors and op signatures that they spell."""
