@@ -1,6 +1,6 @@
 """The typed graph, its analyses and its file formats."""
 
-from passman.ir import calls, index
+from passman.ir import calls, index, traits
 from passman.ir.attributes import AttrRef, Attrs, FuncRef, Opaque
 from passman.ir.caching import analysis
 from passman.ir.convert import to_networkx
@@ -18,6 +18,7 @@ from passman.ir.tensor import Tensor
 from passman.ir.text import parse, to_text
 from passman.ir.types import DType, Shape, TensorType
 from passman.ir.verifier import verify
+from passman.ir.workload import Step, Workload, focused, with_workload
 
 __all__ = [
     "ArgDef",
@@ -42,12 +43,15 @@ __all__ = [
     "Ports",
     "Shape",
     "Signature",
+    "Step",
     "Tensor",
     "TensorType",
     "UsageError",
     "Value",
+    "Workload",
     "analysis",
     "calls",
+    "focused",
     "from_bytes",
     "index",
     "parse",
@@ -57,7 +61,9 @@ __all__ = [
     "to_bytes",
     "to_networkx",
     "to_text",
+    "traits",
     "verify",
     "with_step",
+    "with_workload",
     "write",
 ]

@@ -17,8 +17,8 @@ _COMPILE_ALL = f"{_MARK}, select-by-cost{{margin=0.4}}, {_KEEP_NEARLY_ALL}, prun
 
 # A prediction about XLA is less sure than one about TensorFlow's own kernels, so compiling needs a wider margin.
 DEFAULT = f"""
-select-implementation,
-place{{write=unmet}},
+select-implementation{{only_if_described}},
+place{{write=unmet, only_if_described}},
 best-of{{margin=0.03}}(
     sequence{{title="cleaning up"}}(clean-up),
     sequence{{title="compiling what pays"}}(

@@ -63,9 +63,8 @@ def _needed(graph: Graph, roots: set[str]) -> index.Mask:
 def _release_sinks(module: Module, context: Context) -> Module:
     """Stop exporting the sinks that nothing refers to, unless they look after variables."""
     graph = module.graph
-    declared = [
-        graph.signatures[name] for name in (steps.STEP, *steps.public_signatures(graph)) if name in graph.signatures
-    ]
+    declared = [s for name, s in graph.signatures.items() if steps.is_step(name) and name != steps.DEFAULT_STEP]
+    declared += steps.public_signatures(graph).values()
     if not declared:
         context.remark(NO_STEP)
         return module

@@ -151,7 +151,7 @@ def command_lines():
 
 def plugin_lines():
     for group in (registry.PASSES, registry.PIPELINES, registry.IMPLEMENTATIONS, registry.CLUSTERS):
-        for plugin in (p for owners in registry.plugins(group).values() for p in owners if p.package == "passman"):
+        for plugin in (p for owners in registry.plugins(group).values() for p in owners if p.package == "passman-tf"):
             yield f"[{group}] {plugin.name}"
             if group in (registry.PASSES, registry.CLUSTERS):
                 factory = pass_class(plugin.load()) if group == registry.PASSES else plugin.load()

@@ -25,7 +25,7 @@ def release_sinks(body: Body, context: Context) -> Module:
     module, graph = body.module, body.graph
     if body.name is not None or not loops(body):
         return module
-    declared = graph.feeds.union(*(s.roots for name, s in graph.signatures.items() if name != steps.STEP))
+    declared = graph.feeds.union(*(s.roots for name, s in graph.signatures.items() if not steps.is_step(name)))
     idle = ~effects.after_writes(body) & index.descendants(graph, (loop.node.name for loop in loops(body)))
     released = {
         name

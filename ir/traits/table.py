@@ -1,0 +1,82 @@
+"""What a trait is, and the table that holds them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from passman.ir import index
+from passman.ir.graph import Graph
+
+
+class Trait(enum.Flag):
+    NONE = 0
+
+    # What the op computes
+    ELEMENTWISE = enum.auto()  # each result depends on one element of each input, after broadcasting
+    IDENTITY = enum.auto()  # it hands its inputs on unchanged
+    REARRANGES = enum.auto()  # its results are copies of elements of its inputs, or zeros
+    READS_SHAPE = enum.auto()  # it does not look at the elements of its input
+    SUMS = enum.auto()  # it adds up many elements, in an order that each kernel chooses
+    CONTRACTS = enum.auto()  # it sums products, as a matrix product or a convolution does
+    DATA_SHAPED = enum.auto()  # the shapes of its results depend on the values of its inputs
+
+    # How it treats floats
+    ROUNDS = enum.auto()  # two correct kernels may differ in the last bits
+    CONTINUOUS = enum.auto()  # a small change of an input is a small change of the result, except at a `singular` zero
+    STEPS = enum.auto()  # the result jumps where an input crosses a threshold
+    RANKS = enum.auto()  # the result is the position of the largest or smallest elements
+    SUBTRACTS = enum.auto()  # it takes the difference of its two inputs, which may cancel
+    PERIODIC = enum.auto()  # it forgets the leading digits of a large input
+    POSITIVE = enum.auto()  # the result is above zero, with a small relative error however small it is
+    NON_NEGATIVE = enum.auto()
+    SCALES = enum.auto()  # the result has about the relative error of the inputs, as a product has
+    LOSES_NAN = enum.auto()  # some kernel gives a number although an input is NaN
+
+    # State and effects
+    INPUT = enum.auto()  # a caller may supply its value
+    READS_VARIABLE = enum.auto()
+    WRITES_VARIABLE = enum.auto()  # a resource variable, or a reference
+    RANDOM = enum.auto()
+    CHECKS = enum.auto()  # its only effect is to fail on bad input
+    REPORTS = enum.auto()  # it prints or summarises its inputs for people to read
+
+
+@attrs.frozen
+class OpTraits:
+    flags: Trait = Trait.NONE
+    # An elementwise op's result from NumPy arrays, and the kinds of NumPy dtype for which that is TensorFlow's.
+    compute: Callable[..., Any] | None = None
+    kinds: str = ""
+    singular: tuple[int, ...] = ()  # the inputs at whose zero, or at the edge of whose domain, the slope is infinite
+
+
+_UNKNOWN = OpTraits()
+_TABLE: dict[str, OpTraits] = {}
+
+
+def declare(ops: str, flags: Trait = Trait.NONE, **fields: Any) -> None:
+    """Give ops, separated by spaces, more traits. `fields` are those of `OpTraits`."""
+    for op in ops.split():
+        known = of(op)
+        _TABLE[op] = attrs.evolve(known, flags=known.flags | flags, **fields)
+
+
+def of(op: str) -> OpTraits:
+    return _TABLE.get(op, _UNKNOWN)
+
+
+def has(op: str, any_of: Trait) -> bool:
+    return bool(of(op).flags & any_of)
+
+
+def ops_with(any_of: Trait) -> frozenset[str]:
+    return frozenset(op for op in _TABLE if has(op, any_of))
+
+
+def mask(graph: Graph, any_of: Trait) -> index.Mask:
+    """The nodes whose ops have one of these traits."""
+    return index.kinds(graph).map(lambda node: has(node.op, any_of))
