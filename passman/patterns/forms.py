@@ -139,7 +139,7 @@ class _Const(Pattern):
         wanted = np.asarray(self.equal_to)
         if wanted.dtype.kind in "SU":
             wanted = Tensor.of(wanted).numpy()
-        if array.dtype.kind == "f" and wanted.dtype.kind == "f":
+        if DType.of(array.dtype).is_float and wanted.dtype.kind == "f":
             wanted = wanted.astype(array.dtype)  # so that 0.1 finds the float32 nearest to it
         return bool(array.size and (array == wanted).all()) if wanted.ndim == 0 else np.array_equal(array, wanted)
 
