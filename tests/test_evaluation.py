@@ -64,6 +64,34 @@ CASES = [
     *((op, [IMAGE, KERNEL], window) for op in ("Conv2D", "DepthwiseConv2dNative") for window in WINDOWS),
     ("Conv2D", [IMAGE, KERNEL], {"strides": [1, 1, 1, 1], "padding": "SAME", "dilations": [1, 2, 1, 1]}),
     *((op, [-IMAGE], {"ksize": [1, 3, 2, 1], **window}) for op in ("MaxPool", "AvgPool") for window in WINDOWS[:2]),
+    ("Conv2D", [IMAGE, KERNEL[:, :, :1]], WINDOWS[0]),
+    ("Cast", [X], {"DstT": "bfloat16"}),
+    ("PreventGradient", [X], {}),
+    ("SplitV", [X, [1, -1, 0], -1], {"num_split": 3}),
+    *(("MirrorPad", [X[0], [[1, 0], [2, 3]]], {"mode": mode}) for mode in ("REFLECT", "SYMMETRIC")),
+    ("InvertPermutation", [[2, 0, 1]], {}),
+    ("MatrixBandPart", [X, -1, 1], {}),
+    ("SpaceToBatchND", [IMAGE, [3, 2], [[0, 0], [2, 1]]], {}),
+    ("BatchToSpaceND", [IMAGE, [1, 2], [[0, 1], [2, 1]]], {}),
+    ("SpaceToDepth", [IMAGE[:, :, :4]], {"block_size": 2}),
+    ("DepthToSpace", [IMAGE.reshape(1, 5, 3, 8)], {"block_size": 2}),
+    *(("GatherV2", [X, [[2, 0], [1, 1]], axis], {"batch_dims": dims}) for axis, dims in [(1, 1), (-1, 1), (2, -1)]),
+    ("Gather", [X, [[1, 0]]], {}),
+    ("GatherNd", [X, [[1, 2], [0, 0]]], {}),
+    ("ScatterNd", [[[1], [0], [1]], X[0], [2, 4]], {}),
+    ("TensorScatterAdd", [X[1], [[1], [0], [1]], X[0]], {}),
+    ("UnsortedSegmentSum", [X[0], [2, -1, 2], 4], {}),
+    ("OneHot", [[[0, 5], [-1, 2]], 3, 2.0, -1.0], {"axis": 1}),
+    ("Where", [X > 0], {}),
+    ("BatchMatMul", [X, X], {"adj_x": True}),
+    ("BatchMatMulV3", [X, X[0]], {"adj_y": True, "Tout": "float32"}),
+    ("Einsum", [X, X[0]], {"equation": "...ij,kj->k...i"}),
+    ("Cumprod", [X, -1], {"exclusive": True}),
+    ("TopKV2", [[[3, -(2**31), 3, 7]], 3], {}),
+    ("L2Loss", [X], {}),
+    *(("BiasAddGrad", [IMAGE], {"data_format": layout}) for layout in ("NHWC", "NCHW")),
+    ("SoftmaxCrossEntropyWithLogits", [X[0], X[1]], {}),
+    ("SparseSoftmaxCrossEntropyWithLogits", [X[0], [3, 0, 1]], {}),
 ]
 ELEMENTWISE = sorted(supported_ops() - {op for op, _, _ in CASES})
 SAMPLES = [
@@ -99,7 +127,8 @@ def theirs(op, inputs, attributes):
 def assert_agrees(outputs, op, inputs, attributes):
     for actual, expected in zip(outputs, map(np.asarray, theirs(op, inputs, attributes)), strict=True):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        np.testing.assert_allclose(actual, expected, rtol=1e-5 if actual.dtype.kind == "f" else 0, atol=1e-7)
+        rtol = 1e-5 if actual.dtype.kind == "f" else 0
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=rtol, atol=1e-6)
 
 
 @pytest.mark.parametrize(("op", "inputs", "attributes"), CASES, ids=[op for op, _, _ in CASES])

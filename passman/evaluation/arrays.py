@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
-from passman.evaluation.table import Array, implements, require
+from passman.evaluation.table import Array, assume, implements, require, scalar, vector
 from passman.ir import Attrs
-
-
-def _vector(x: Array) -> list[int]:
-    require(x.ndim == 1)
-    return list(x.tolist())
-
-
-def _scalar(x: Array) -> Any:
-    require(x.ndim == 0)
-    return x.item()
 
 
 @implements("Const")
@@ -26,7 +15,7 @@ def _const(attrs: Attrs) -> Any:
     return attrs["value"].numpy()
 
 
-@implements("Identity", "IdentityN", "Snapshot", "StopGradient")
+@implements("Identity", "IdentityN", "PreventGradient", "Snapshot", "StopGradient")
 def _identity(attrs: Attrs, *inputs: Array) -> list[Array]:
     return list(inputs)
 
@@ -48,26 +37,28 @@ def _rank(attrs: Attrs, x: Array) -> int:
 
 @implements("Fill")
 def _fill(attrs: Attrs, dims: Array, value: Array) -> Array:
-    require(value.ndim == 0)
-    return np.broadcast_to(value, _vector(dims))
+    assume(value.ndim == 0 and dims.ndim)
+    return np.broadcast_to(value, vector(dims))
 
 
 @implements("Range")
 def _range(attrs: Attrs, *inputs: Array) -> Array:
-    start, limit, delta = map(_scalar, inputs)
-    require(isinstance(delta, int) and delta and (limit - start) * delta >= 0)  # with floats, rounding decides the size
+    start, limit, delta = map(scalar, inputs)
+    assume(isinstance(delta, int))  # with floats, rounding decides the size
+    require(delta and (limit - start) * delta >= 0)
     return np.arange(start, limit, delta)
 
 
 @implements("BroadcastTo")
 def _broadcast_to(attrs: Attrs, x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, _vector(shape))
+    return np.broadcast_to(x, vector(shape))
 
 
 @implements("Reshape")
 def _reshape(attrs: Attrs, x: Array, shape: Array) -> Array:
     require((shape >= -1).all())
-    return x.reshape(_vector(shape))
+    assume(shape.ndim and (shape.all() or -1 not in shape))
+    return x.reshape(vector(shape))
 
 
 @implements("ExpandDims")
@@ -83,25 +74,26 @@ def _squeeze(attrs: Attrs, x: Array) -> Array:
 
 @implements("Transpose")
 def _transpose(attrs: Attrs, x: Array, permutation: Array) -> Array:
-    require((permutation >= 0).all())
-    return x.transpose(_vector(permutation))
+    assume((permutation >= 0).all())
+    return x.transpose(vector(permutation))
 
 
 @implements("ReverseV2")
 def _reverse(attrs: Attrs, x: Array, axes: Array) -> Array:
-    return np.flip(x, tuple(_vector(axes)))
+    return np.flip(x, tuple(vector(axes)))
 
 
 @implements("Tile")
 def _tile(attrs: Attrs, x: Array, multiples: Array) -> Array:
     require(multiples.shape == (x.ndim,))
-    return np.tile(x, _vector(multiples))
+    return np.tile(x, vector(multiples))
 
 
 @implements("Pad", "PadV2")
 def _pad(attrs: Attrs, x: Array, widths: Array, value: Array | None = None) -> Array:
-    require(widths.shape == (x.ndim, 2) and x.dtype != object)
-    return np.pad(x, widths, constant_values=0 if value is None else _scalar(value))
+    require(widths.shape == (x.ndim, 2))
+    assume(x.ndim and x.dtype != object)
+    return np.pad(x, widths, constant_values=0 if value is None else scalar(value))
 
 
 @implements("Pack")
@@ -117,42 +109,62 @@ def _unpack(attrs: Attrs, x: Array) -> list[Array]:
 
 @implements("ConcatV2")
 def _concat(attrs: Attrs, *inputs: Array) -> Array:
-    return np.concatenate(inputs[:-1], _scalar(inputs[-1]))
+    assume(inputs[-1].ndim == 0)
+    return np.concatenate(inputs[:-1], scalar(inputs[-1]))
 
 
 @implements("Split")
 def _split(attrs: Attrs, axis: Array, x: Array) -> list[Array]:
-    return np.split(x, attrs["num_split"], _scalar(axis))
+    return np.split(x, attrs["num_split"], scalar(axis))
 
 
-@implements("Slice")
-def _slice(attrs: Attrs, x: Array, begin: Array, size: Array) -> Array:
-    cuts: list[Any] = []
-    for length, start, count in zip(x.shape, _vector(begin), _vector(size), strict=True):
-        stop = length if count == -1 else start + count
-        require(0 <= start <= stop <= length)
-        cuts.append(slice(start, stop))
-    return x[(*cuts, ...)]
+@implements("SplitV")
+def _split_unevenly(attrs: Attrs, x: Array, sizes: Array, axis: Array) -> list[Array]:
+    total = x.shape[axis.item()]
+    lengths = [total - sum(vector(sizes)) - 1 if size == -1 else size for size in vector(sizes)]
+    require(np.count_nonzero(sizes == -1) <= 1 and min(lengths) >= 0 and sum(lengths) == total)
+    return np.split(x, np.cumsum(lengths)[:-1], axis.item())
 
 
-@implements("StridedSlice")
-def _strided_slice(attrs: Attrs, x: Array, *bounds: Array) -> Any:
-    cuts: list[slice | int | EllipsisType | None] = []
-    for position, (start, stop, stride) in enumerate(zip(*map(_vector, bounds), strict=True)):
-        masks = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
-        is_ellipsis, is_new, is_index, from_start, to_end = (attrs[f"{mask}_mask"] >> position & 1 for mask in masks)
-        if is_ellipsis or is_new:
-            cuts.append(... if is_ellipsis else None)
-        elif is_index:
-            require(stride > 0 and not from_start)
-            cuts.append(start)
-        else:
-            cuts.append(slice(None if from_start else start, None if to_end else stop, stride))
-    return x[tuple(cuts) if ... in cuts else (*cuts, ...)]
+@implements("MirrorPad")
+def _mirror_pad(attrs: Attrs, x: Array, widths: Array) -> Array:
+    skips_edge = attrs["mode"] == "REFLECT"
+    require(widths.shape == (x.ndim, 2) and (np.subtract(x.shape, skips_edge) >= widths.T).all())
+    assume(x.ndim)
+    return np.pad(x, widths, "reflect" if skips_edge else "symmetric")
 
 
-@implements("GatherV2")
-def _gather(attrs: Attrs, x: Array, indices: Array, axis: Array) -> Any:
-    require(x.ndim and x.dtype != object and attrs["batch_dims"] == 0 and (indices >= 0).all())
-    require((indices < x.shape[_scalar(axis)]).all())
-    return np.take(x, indices, _scalar(axis))
+@implements("InvertPermutation")
+def _invert_permutation(attrs: Attrs, permutation: Array) -> Array:
+    require(sorted(vector(permutation)) == list(range(permutation.size)))
+    return np.argsort(permutation)
+
+
+@implements("MatrixBandPart")
+def _band(attrs: Attrs, x: Array, lower: Array, upper: Array) -> Array:
+    rows, columns = x.shape[-2:]
+    require(scalar(lower) <= rows and scalar(upper) <= columns)
+    distance = np.arange(columns) - np.arange(rows)[:, None]
+    return np.where(((lower < 0) | (-distance <= lower)) & ((upper < 0) | (distance <= upper)), x, np.zeros_like(x))
+
+
+@implements("SpaceToBatchND")
+def _space_to_batch(attrs: Attrs, x: Array, block: Array, widths: Array) -> Array:
+    count = len(vector(block))
+    require(widths.shape == (count, 2) and (block > 0).all())
+    x = np.pad(x, [(0, 0), *widths, *[(0, 0)] * (x.ndim - count - 1)])
+    require(not (x.shape[1 : count + 1] % block).any())
+    outer, rest = x.shape[1 : count + 1] // block, x.shape[count + 1 :]
+    split = x.reshape(len(x), *np.stack([outer, block], 1).flat, *rest)
+    return np.moveaxis(split, range(2, 2 * count + 1, 2), range(count)).reshape(len(x) * block.prod(), *outer, *rest)
+
+
+@implements("BatchToSpaceND")
+def _batch_to_space(attrs: Attrs, x: Array, block: Array, crops: Array) -> Array:
+    count = len(vector(block))
+    require(crops.shape == (count, 2) and (block > 0).all() and (crops >= 0).all())
+    batch, sizes = len(x) // block.prod(), x.shape[1 : count + 1] * block
+    require((crops.sum(1) <= sizes).all())
+    split = np.moveaxis(x.reshape(*block, batch, *x.shape[1:]), range(count), range(2, 2 * count + 1, 2))
+    cuts = map(slice, crops[:, 0], sizes - crops[:, 1])
+    return split.reshape(batch, *sizes, *x.shape[count + 1 :])[:, *cuts]

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from passman.evaluation.table import Array, implements, require
+from passman.evaluation.table import Array, assume, implements, require
 from passman.ir import Attrs
 
 
 def _quotient(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
     def checked(x: Array, y: Array) -> Any:
         if x.dtype.kind in "iu":
-            require(y.all() and not (x.dtype.kind == "i" and (x == np.iinfo(x.dtype).min).any()))
+            require(y.all() or not x.size)
+            assume(not (x.dtype.kind == "i" and (x == np.iinfo(x.dtype).min).any()))
         return divide(x, y)
 
     return checked
@@ -27,7 +28,7 @@ def _truncated(x: Array, y: Array) -> Any:
 
 def _extreme(choose: Callable[[Array, Any], Any]) -> Callable[[Array, Any], Any]:
     def checked(x: Array, y: Any) -> Any:
-        require(not np.isnan(x).any() and not np.isnan(y).any())  # kernels disagree on which side wins
+        assume(not np.isnan(x).any() and not np.isnan(y).any())  # kernels disagree on which side wins
         return choose(x, y)
 
     return checked
@@ -91,7 +92,7 @@ _FUNCTIONS: Mapping[str, Mapping[str, Callable[..., Any]]] = {
 def _enter(op: str, kinds: str, function: Callable[..., Any]) -> None:
     @implements(op)
     def rule(attrs: Attrs, *inputs: Array) -> Any:
-        require(inputs[0].dtype.kind in kinds)
+        assume(inputs[0].dtype.kind in kinds)
         return function(*inputs)
 
 
@@ -103,16 +104,16 @@ for _kinds, _functions in _FUNCTIONS.items():
 @implements("Cast")
 def _cast(attrs: Attrs, x: Array) -> Array:
     target = attrs["DstT"].numpy
-    require(x.dtype.kind in "bfiu" and target.kind in "bfiu" and not attrs["Truncate"])
+    assume(x.dtype.kind in "bfiu" and (target.kind in "bfiu" or attrs["DstT"].is_float) and not attrs["Truncate"])
     if x.dtype.kind == "f" and target.kind in "iu":  # out of range, each processor has its own answer
         wide = x.astype(np.float64)
-        require(((wide >= np.iinfo(target).min) & (wide < np.iinfo(target).max)).all())
+        assume(((wide >= np.iinfo(target).min) & (wide < np.iinfo(target).max)).all())
     return x
 
 
 @implements("LeakyRelu")
 def _leaky_relu(attrs: Attrs, x: Array) -> Array:
-    require(x.dtype.kind == "f")
+    assume(x.dtype.kind == "f")
     return np.where(x > 0, x, x * attrs["alpha"])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from passman.evaluation.table import Array, implements, require
+from passman.evaluation.table import Array, assume, implements, is_wide, require
 from passman.ir import Attrs
 
 _AXES = {"NHWC": (0, 1, 2, 3), "NCHW": (0, 2, 3, 1)}
@@ -20,7 +20,8 @@ def _on_images(*ops: str) -> Callable[[Callable[..., Array]], None]:
     def enter(rule: Callable[..., Array]) -> None:
         @implements(*ops)
         def in_any_layout(attrs: Attrs, x: Array, *others: Array) -> Array:
-            require(x.ndim == 4 and x.size and x.dtype in (np.float32, np.float64) and attrs["data_format"] in _AXES)
+            assume(x.size and is_wide(x) and attrs["data_format"] in _AXES)
+            require(x.ndim == 4)
             axes = _AXES[attrs["data_format"]]
             return rule(attrs, x.transpose(axes), *others).transpose(np.argsort(axes))
 
@@ -30,7 +31,8 @@ def _on_images(*ops: str) -> Callable[[Callable[..., Array]], None]:
 def _spatial(attrs: Attrs, name: str) -> tuple[int, int]:
     values = attrs.get(name, (1, 1, 1, 1))
     batch, height, width, channels = (values[axis] for axis in _AXES[attrs["data_format"]])
-    require(batch == channels == 1 and min(height, width) > 0)
+    require(min(height, width) > 0)
+    assume(batch == channels == 1)
     return height, width
 
 
@@ -47,32 +49,44 @@ def _taps(attrs: Attrs, x: Array, kernel: Sequence[int], fill: float) -> Iterato
         elif attrs["padding"] == "EXPLICIT":
             widths[axis] = attrs["explicit_paddings"][2 * _AXES[attrs["data_format"]][axis] :][:2]
         starts = size + sum(widths[axis]) - span + 1
-        require(starts > 0 and taps > 0)
+        require(taps > 0 and (starts > -stride or attrs["padding"] == "SAME"))
+        assume(starts > 0)
         cuts.append([slice(tap * dilation, tap * dilation + starts, stride) for tap in range(taps)])
     padded = np.pad(x, widths, constant_values=fill)
     return (padded[:, rows, columns] for rows, columns in itertools.product(*cuts))
 
 
 def _weighted(attrs: Attrs, x: Array, weights: Array) -> Iterator[tuple[Array, Array]]:
-    require(weights.ndim == 4 and weights.shape[2] == x.shape[3])
+    require(weights.ndim == 4 and x.shape[3] % weights.shape[2] == 0)
+    assume(np.isfinite(weights).all())  # some kernels multiply the padding by them, and some skip it
     return zip(_taps(attrs, x, weights.shape[:2], 0), weights.reshape(-1, *weights.shape[2:]), strict=True)
 
 
 @_on_images("Conv2D")
 def _convolution(attrs: Attrs, x: Array, weights: Array) -> Any:
+    groups = x.shape[3] // weights.shape[2]
+    if groups > 1:
+        parts = zip(np.split(x, groups, 3), np.split(weights, groups, 3), strict=True)
+        return np.concatenate([_convolve(attrs, *part) for part in parts], 3)
+    return _convolve(attrs, x, weights)
+
+
+def _convolve(attrs: Attrs, x: Array, weights: Array) -> Any:
     return sum(np.tensordot(tap, matrix, 1) for tap, matrix in _weighted(attrs, x, weights))
 
 
 @_on_images("DepthwiseConv2dNative")
 def _depthwise(attrs: Attrs, x: Array, weights: Array) -> Any:
-    require(_spatial(attrs, "dilations") == (1, 1) and len(set(_spatial(attrs, "strides"))) == 1)
+    require(weights.shape[2] == x.shape[3] and len(set(_spatial(attrs, "strides"))) == 1)
+    assume(_spatial(attrs, "dilations") == (1, 1))  # the plain CPU kernel ignores them
     return sum((tap[..., None] * matrix).reshape(*tap.shape[:3], -1) for tap, matrix in _weighted(attrs, x, weights))
 
 
 @_on_images("MaxPool")
 def _max_pool(attrs: Attrs, x: Array) -> Any:
+    assume(x.dtype.kind == "f")
     largest = np.max(list(_taps(attrs, x, _spatial(attrs, "ksize"), -np.inf)), axis=0)
-    require(np.isfinite(largest).all())
+    assume(np.isfinite(largest).all())
     return largest
 
 
@@ -80,3 +94,17 @@ def _max_pool(attrs: Attrs, x: Array) -> Any:
 def _average_pool(attrs: Attrs, x: Array) -> Any:
     total, count = (sum(_taps(attrs, part, _spatial(attrs, "ksize"), 0)) for part in (x, np.ones_like(x[..., :1])))
     return total / count
+
+
+@_on_images("SpaceToDepth")
+def _space_to_depth(attrs: Attrs, x: Array) -> Array:
+    (batch, height, width, depth), block = x.shape, attrs["block_size"]
+    blocks = x.reshape(batch, height // block, block, width // block, block, depth)
+    return blocks.swapaxes(2, 3).reshape(batch, height // block, width // block, -1)
+
+
+@_on_images("DepthToSpace")
+def _depth_to_space(attrs: Attrs, x: Array) -> Array:
+    (batch, height, width, _), block = x.shape, attrs["block_size"]
+    blocks = x.reshape(batch, height, width, block, block, -1)
+    return blocks.swapaxes(2, 3).reshape(batch, height * block, width * block, -1)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from passman.ir import Node, facts
+from passman.ir import Attrs, Node, OpDef, facts
 
 Array: TypeAlias = npt.NDArray[Any]
 # Takes a node's attributes, then its inputs. Gives one output or a list of them, which need not have the right dtype.
@@ -29,9 +29,30 @@ def implements(*ops: str) -> Callable[[R], R]:
 
 
 def require(condition: object) -> None:
-    """In a rule: give up unless this holds, because TensorFlow would fail or its answer is not certain."""
+    """In a rule: TensorFlow raises an error unless this holds."""
     if not condition:
         raise ValueError
+
+
+def assume(condition: object) -> None:
+    """In a rule: unless this holds, TensorFlow's kernels disagree, or the rule does not know their answer."""
+    if not condition:
+        raise NotImplementedError
+
+
+def is_wide(x: Array) -> bool:
+    """Whether sums of these elements are certain. Kernels add 16-bit floats in 16 bits or in 32."""
+    return x.dtype.kind in "iu" or x.dtype in (np.float32, np.float64)
+
+
+def vector(x: Array) -> list[int]:
+    require(x.ndim == 1)
+    return list(x.tolist())
+
+
+def scalar(x: Array) -> Any:
+    require(x.ndim == 0)
+    return x.item()
 
 
 def supported_ops() -> frozenset[str]:
@@ -43,17 +64,24 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
 
     The outputs may share memory with the inputs. Nothing limits their size: ask `infer` first.
     """
-    definition = facts.op(node.op) if node.op in _RULES else None
-    ports = definition and definition.ports(node.attrs)
-    if not definition or not ports or len(inputs) != len(ports.inputs):
+    definition = facts.op(node.op)
+    try:
+        return compute(definition, node.attrs, inputs) if definition else None
+    except (ValueError, NotImplementedError):
         return None
+
+
+def compute(definition: OpDef, values: Attrs, inputs: Sequence[Array]) -> list[Array]:
+    """As `evaluate`, but raise ValueError where TensorFlow fails, and NotImplementedError where there is no telling."""
+    ports = definition.ports(values)
+    if ports is None or len(inputs) != len(ports.inputs):
+        raise ValueError
     dtypes = [port.dtype.numpy if port.dtype else None for port in ports.outputs]
-    if any(dtype is None for dtype in dtypes):
-        return None
+    assume(definition.name in _RULES and all(dtype is not None for dtype in dtypes))
     try:
         with np.errstate(all="ignore"):
-            result = _RULES[node.op](definition.with_defaults(node.attrs), *map(np.asarray, inputs))
+            result = _RULES[definition.name](definition.with_defaults(values), *map(np.asarray, inputs))
             outputs = result if isinstance(result, list) else [result]
             return [np.asarray(output).astype(dtype, copy=False) for output, dtype in zip(outputs, dtypes, strict=True)]
-    except (ValueError, TypeError, IndexError, ArithmeticError):
-        return None
+    except (TypeError, LookupError, ArithmeticError) as error:
+        raise ValueError from error
