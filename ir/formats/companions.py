@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
+from passman.ir.checkpoints.bundle import LFS_POINTER
 from passman.ir.errors import ModelError
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 # A fingerprint identifies the model that it was computed from, so the result must not inherit it.
 NOT_CARRIED = (*SAVED_MODEL_FILES, "fingerprint.pb")
-LFS_POINTER = b"version https://git-lfs"
+_MODEL_SUFFIX = re.compile(r"(\.meta(\.txt|\.pbtxt)?|\.pb|\.pbtxt)?(\.gz)?$", re.IGNORECASE)
 
 
 def companions(folder: Path) -> list[Path]:
@@ -30,14 +33,21 @@ def companions(folder: Path) -> list[Path]:
     return found
 
 
-def copy_companions(source: Path, target: Path) -> None:
+def copy_companions(source: Path, target: Path, but: Collection[Path]) -> None:
     """Copy contents only: a read-only source must not make a result that cannot be replaced."""
     for path in companions(source):
         copy = target / path.relative_to(source)
         if path.is_dir():
             copy.mkdir()
-        else:
+        elif path not in but:
             shutil.copyfile(path, copy)
+
+
+def checkpoint_prefix(model: Path, *, is_folder: bool) -> Path:
+    """Where a saver looks for the checkpoint of a SavedModel's folder or of a MetaGraph's file."""
+    if is_folder:
+        return model / "variables" / "variables"
+    return model.with_name(_MODEL_SUFFIX.sub("", model.name) or model.name)
 
 
 def has_checkpoint(folder: Path | None) -> bool:

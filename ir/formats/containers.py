@@ -10,6 +10,7 @@ import attrs
 from google.protobuf.message import DecodeError, EncodeError
 
 from passman.ir import index
+from passman.ir.checkpoints import Checkpoint
 from passman.ir.errors import ModelError
 from passman.ir.formats import graph_def, meta_graph
 from passman.ir.graph import Node, Signature
@@ -39,6 +40,16 @@ class Form:
     is_text: bool = False
     is_gzip: bool = False
     is_ir: bool = False  # passman's own text form, which holds the graphs and nothing around them
+    is_lone: bool = False  # a SavedModel's message in a file of another name, with no folder around it
+
+    @property
+    def is_folder(self) -> bool:
+        return self.container is Container.SAVED_MODEL and not self.is_lone
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Whether there is a place for one: in the folder, or beside a MetaGraph's file."""
+        return self.is_folder or self.container is Container.META_GRAPH
 
 
 @attrs.frozen
@@ -49,6 +60,8 @@ class ModuleOrigin(Origin):
     signatures: Mapping[str, Signature] = attrs.Factory(dict)
     path: Path | None = None  # the file, or a SavedModel's folder
     is_folder: bool = False
+    checkpoint: Checkpoint | None = None
+    name: str = ""  # of a single file, as it was given: `path` has its links resolved
 
 
 def origin_of(module: Module) -> ModuleOrigin:
@@ -77,6 +90,10 @@ def meta_graph_in(shell: Message, origin: ModuleOrigin) -> Message | None:
 
 def with_shell(module: Module, shell: Message) -> Module:
     return attrs.evolve(module, origin=attrs.evolve(origin_of(module), shell=shell.SerializeToString()))
+
+
+def with_checkpoint(module: Module, checkpoint: Checkpoint | None) -> Module:
+    return attrs.evolve(module, origin=attrs.evolve(origin_of(module), checkpoint=checkpoint))
 
 
 def from_bytes(

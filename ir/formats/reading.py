@@ -14,10 +14,19 @@ from pathlib import Path
 import attrs
 from google.protobuf.message import DecodeError
 
+from passman.ir.checkpoints import Checkpoint
+from passman.ir.checkpoints.bundle import LFS_POINTER
 from passman.ir.errors import ModelError, suggest
 from passman.ir.formats import text_proto
-from passman.ir.formats.companions import LFS_POINTER, SAVED_MODEL_FILES
-from passman.ir.formats.containers import DAMAGED, MAX_MESSAGE_BYTES, Container, Form, from_message, origin_of
+from passman.ir.formats.companions import SAVED_MODEL_FILES, checkpoint_prefix
+from passman.ir.formats.containers import (
+    DAMAGED,
+    MAX_MESSAGE_BYTES,
+    Container,
+    Form,
+    from_message,
+    origin_of,
+)
 from passman.ir.formats.graph_def import sinks
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
@@ -54,8 +63,13 @@ def read(
         if file.name.lower().removesuffix(".gz").endswith(IR_SUFFIX):
             return _read_ir(file, custom_ops)
         message, form = _parse(file)
-        home = file.parent if form.container is Container.SAVED_MODEL and file.name in SAVED_MODEL_FILES else file
-        return from_message(message, form, home.resolve(), tags, custom_ops)
+        if form.container is Container.SAVED_MODEL and file.name not in SAVED_MODEL_FILES:
+            form = attrs.evolve(form, is_lone=True)
+        home = file.parent.resolve() if form.is_folder else file.parent.resolve() / file.name  # it may be a link
+        module = from_message(message, form, home.resolve(), tags, custom_ops)
+        checkpoint = Checkpoint.find(checkpoint_prefix(home, is_folder=form.is_folder)) if form.has_checkpoint else None
+        origin = attrs.evolve(origin_of(module), checkpoint=checkpoint, name="" if form.is_folder else file.name)
+        return attrs.evolve(module, origin=origin)
 
 
 def read_ops(path: str | os.PathLike[str]) -> list[OpDef]:

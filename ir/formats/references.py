@@ -39,6 +39,8 @@ _COLLECTIONS = {
     "while_context": "WhileContextDef",
     "global_step": "VariableDef",
 }
+INIT_SIGNATURE = "__saved_model_init_op"
+INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _MAX_DEPTH = 8  # of messages inside a collection of unknown type
 
 
@@ -76,6 +78,15 @@ def asset_tensors(meta: Message) -> list[str]:
         )
         assets += map(schema.message("AssetFileDef").FromString, packed)
     return sorted({asset.tensor_info.name for asset in assets})
+
+
+def initializers(meta: Message) -> list[str]:
+    """The nodes that set up tables and the like once the checkpoint is restored."""
+    listed = (meta.collection_def[key].node_list for key in INIT_COLLECTIONS if key in meta.collection_def)
+    texts = [text for nodes in listed for text in nodes.value]
+    if INIT_SIGNATURE in meta.signature_def:
+        texts += (info.name for info in meta.signature_def[INIT_SIGNATURE].outputs.values())
+    return sorted({Value.parse(text).node for text in texts})
 
 
 def _type_of(collection: str) -> str | None:

@@ -7,7 +7,7 @@ import ctypes
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from passman.ir.errors import ModelError, UsageError
@@ -18,19 +18,31 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 @contextlib.contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """Give a path at which to build a file or folder, and move it to `path` only once it is complete."""
-    target = writable(path)
+    with staged_together([path]) as [draft]:
+        yield draft
+
+
+@contextlib.contextmanager
+def staged_together(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """`staged` for several paths. None is moved before all are complete, and then they move in order."""
+    targets = list(map(writable, paths))
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".passman-") as scratch:
-            draft = Path(scratch, "new")
-            yield draft
-            _sync(draft)
-            if draft.is_dir() and target.is_dir():
-                _replace_folder(draft, target)
-            else:
-                draft.replace(target)
+        with contextlib.ExitStack() as stack:
+            drafts = []
+            for target in targets:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=target.parent, prefix=".passman-"))
+                drafts.append(Path(scratch, "new"))
+            yield drafts
+            for draft in drafts:
+                _sync(draft)
+            for draft, target in zip(drafts, targets, strict=True):
+                if draft.is_dir() and target.is_dir():
+                    _replace_folder(draft, target)
+                else:
+                    draft.replace(target)
     except OSError as error:
-        raise ModelError(f"cannot write it: {error.strerror or error}", file=path) from error
+        raise ModelError(f"cannot write it: {error.strerror or error}", file=paths[-1]) from error
 
 
 def writable(path: Path) -> Path:

@@ -6,15 +6,13 @@ import attrs
 
 from passman.ir.formats import references
 from passman.ir.formats.containers import meta_graph_in, origin_of, shell_of, with_shell
+from passman.ir.formats.references import INIT_COLLECTIONS, INIT_SIGNATURE
 from passman.ir.module import Module
 from passman.ir.steps import INTERNAL, is_step
 from passman.ir.wire.schema import Message
 
-_INITIALIZER = "__saved_model_init_op"
 # The collections that a loader reads, besides those of variables.
-_FOR_LOADING = frozenset(
-    {"asset_filepaths", "legacy_init_op", "saved_model_assets", "saved_model_main_op", "savers", "table_initializer"}
-)
+_FOR_LOADING = frozenset({"asset_filepaths", "saved_model_assets", "savers", *INIT_COLLECTIONS})
 
 
 def has_object_graph(module: Module) -> bool:
@@ -55,9 +53,9 @@ def _trim(meta: Message) -> None:
         meta.ClearField("object_graph_def")
         meta.graph_def.library.ClearField("registered_gradients")  # the object graph said what they capture
     meta.meta_info_def.ClearField("function_aliases")
-    if _INITIALIZER in meta.signature_def:
+    if INIT_SIGNATURE in meta.signature_def:
         # With no object graph, tf.saved_model.load would take it for a signature, and fail on the assets that it needs.
-        initializers = [info.name for info in meta.signature_def[_INITIALIZER].outputs.values()]
+        initializers = [info.name for info in meta.signature_def[INIT_SIGNATURE].outputs.values()]
         meta.collection_def["saved_model_main_op"].node_list.value[:] = initializers
     meta.ClearField("signature_def")
     for key in set(meta.collection_def) - _FOR_LOADING:
