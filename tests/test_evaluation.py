@@ -66,6 +66,7 @@ CASES = [
     *((op, [-IMAGE], {"ksize": [1, 3, 2, 1], **window}) for op in ("MaxPool", "AvgPool") for window in WINDOWS[:2]),
     ("Conv2D", [IMAGE, KERNEL[:, :, :1]], WINDOWS[0]),
     ("Cast", [X], {"DstT": "bfloat16"}),
+    ("ClipByValue", [X, -1.0, 2.5], {}),
     ("PreventGradient", [X], {}),
     ("SplitV", [X, [1, -1, 0], -1], {"num_split": 3}),
     *(("MirrorPad", [X[0], [[1, 0], [2, 3]]], {"mode": mode}) for mode in ("REFLECT", "SYMMETRIC")),
@@ -141,7 +142,8 @@ def test_an_elementwise_op_agrees_wherever_it_answers(op):
     answered = 0
     for sample in SAMPLES:
         definition = facts.op(op)
-        inputs, dtype = [sample[:, None], sample][: len(definition.inputs)], ir.DType.of(sample.dtype)
+        first = sample[::-1] if op.endswith("Grad") else sample[:, None]
+        inputs, dtype = [first, sample][: len(definition.inputs)], ir.DType.of(sample.dtype)
         is_typed = definition.inputs[0].dtype in (None, dtype)
         if is_typed and facts.find_kernel(op, ir.Attrs({"T": dtype}), "CPU") and (outputs := ours(op, inputs, {})):
             assert_agrees(outputs, op, inputs, {})

@@ -6,6 +6,6 @@ from passman.evaluation import indexing as indexing
 from passman.evaluation import layers as layers
 from passman.evaluation import products as products
 from passman.evaluation import reductions as reductions
-from passman.evaluation.table import Array, assume, compute, evaluate, implements, require, supported_ops
+from passman.evaluation.table import Array, assume, can_evaluate, compute, evaluate, implements, require, supported_ops
 
-__all__ = ["Array", "assume", "compute", "evaluate", "implements", "require", "supported_ops"]
+__all__ = ["Array", "assume", "can_evaluate", "compute", "evaluate", "implements", "require", "supported_ops"]

@@ -1,104 +1,13 @@
-"""Ops that work on each element alone."""
+"""Ops that work on each element alone, but take more than the one function that the table of traits can hold."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from passman.evaluation.table import Array, assume, implements, require
 from passman.ir import Attrs
-
-
-def _quotient(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
-    def checked(x: Array, y: Array) -> Any:
-        if x.dtype.kind in "iu":
-            require(y.all() or not x.size)
-            assume(not (x.dtype.kind == "i" and (x == np.iinfo(x.dtype).min).any()))
-        return divide(x, y)
-
-    return checked
-
-
-def _truncated(x: Array, y: Array) -> Any:
-    return (x - np.fmod(x, y)) // y
-
-
-def _extreme(choose: Callable[[Array, Any], Any]) -> Callable[[Array, Any], Any]:
-    def checked(x: Array, y: Any) -> Any:
-        assume(not np.isnan(x).any() and not np.isnan(y).any())  # kernels disagree on which side wins
-        return choose(x, y)
-
-    return checked
-
-
-_maximum, _minimum = _extreme(np.maximum), _extreme(np.minimum)
-
-# By the kinds of NumPy dtype for which they agree with TensorFlow.
-_FUNCTIONS: Mapping[str, Mapping[str, Callable[..., Any]]] = {
-    "f": {
-        "Ceil": np.ceil,
-        "Cos": np.cos,
-        "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
-        "Erf": np.vectorize(math.erf, otypes=[float]),
-        "Exp": np.exp,
-        "Expm1": np.expm1,
-        "Floor": np.floor,
-        "IsFinite": np.isfinite,
-        "IsInf": np.isinf,
-        "IsNan": np.isnan,
-        "Log": np.log,
-        "Log1p": np.log1p,
-        "Pow": np.power,
-        "RealDiv": np.divide,
-        "Reciprocal": np.reciprocal,
-        "Round": np.rint,
-        "Rsqrt": lambda x: 1 / np.sqrt(x),
-        "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-        "Sin": np.sin,
-        "Softplus": lambda x: np.logaddexp(x, 0),
-        "Sqrt": np.sqrt,
-        "Tanh": np.tanh,
-    },
-    "fiu": {
-        "Abs": np.abs,
-        "Add": np.add,
-        "AddV2": np.add,
-        "Div": _quotient(lambda x, y: x / y if x.dtype.kind == "f" else _truncated(x, y)),
-        "FloorDiv": _quotient(lambda x, y: np.floor(x / y) if x.dtype.kind == "f" else x // y),
-        "Greater": np.greater,
-        "GreaterEqual": np.greater_equal,
-        "Less": np.less,
-        "LessEqual": np.less_equal,
-        "Maximum": _maximum,
-        "Minimum": _minimum,
-        "Mul": np.multiply,
-        "Neg": np.negative,
-        "Relu": lambda x: _maximum(x, 0),
-        "Relu6": lambda x: _minimum(_maximum(x, 0), 6),
-        "Sign": np.sign,
-        "Square": np.square,
-        "SquaredDifference": lambda x, y: np.square(x - y),
-        "Sub": np.subtract,
-    },
-    "iu": {"FloorMod": _quotient(np.mod), "TruncateDiv": _quotient(_truncated)},
-    "b": {"LogicalAnd": np.logical_and, "LogicalNot": np.logical_not, "LogicalOr": np.logical_or},
-    "bfiu": {"Equal": np.equal, "NotEqual": np.not_equal, "OnesLike": np.ones_like, "ZerosLike": np.zeros_like},
-}
-
-
-def _enter(op: str, kinds: str, function: Callable[..., Any]) -> None:
-    @implements(op)
-    def rule(attrs: Attrs, *inputs: Array) -> Any:
-        assume(inputs[0].dtype.kind in kinds)
-        return function(*inputs)
-
-
-for _kinds, _functions in _FUNCTIONS.items():
-    for _op, _function in _functions.items():
-        _enter(_op, _kinds, _function)
 
 
 @implements("Cast")
@@ -136,6 +45,8 @@ def _select(attrs: Attrs, condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
-@implements("SelectV2")
-def _select_v2(attrs: Attrs, condition: Array, x: Array, y: Array) -> Array:
-    return np.where(condition, x, y)
+@implements("ClipByValue")
+def _clip(attrs: Attrs, x: Array, low: Array, high: Array) -> Any:
+    require({low.shape, high.shape} <= {x.shape, ()})
+    assume(x.dtype.kind in "fiu" and (low <= high).all() and not np.isnan(x).any())
+    return np.clip(x, low, high)

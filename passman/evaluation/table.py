@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
-from passman.ir import Attrs, Node, OpDef, facts
+from passman.ir import Attrs, Node, OpDef, facts, traits
+from passman.ir.traits import Trait
 
 Array: TypeAlias = npt.NDArray[Any]
 # Takes a node's attributes, then its inputs. Gives one output or a list of them, which need not have the right dtype.
@@ -55,8 +57,12 @@ def scalar(x: Array) -> Any:
     return x.item()
 
 
+def can_evaluate(op: str) -> bool:
+    return op in _RULES or traits.of(op).compute is not None
+
+
 def supported_ops() -> frozenset[str]:
-    return frozenset(_RULES)
+    return frozenset(filter(can_evaluate, (*_RULES, *traits.ops_with(Trait.ELEMENTWISE))))
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
@@ -77,11 +83,29 @@ def compute(definition: OpDef, values: Attrs, inputs: Sequence[Array]) -> list[A
     if ports is None or len(inputs) != len(ports.inputs):
         raise ValueError
     dtypes = [port.dtype.numpy if port.dtype else None for port in ports.outputs]
-    assume(definition.name in _RULES and all(dtype is not None for dtype in dtypes))
+    assume(can_evaluate(definition.name) and all(dtype is not None for dtype in dtypes))
     try:
         with np.errstate(all="ignore"):
-            result = _RULES[definition.name](definition.with_defaults(values), *map(np.asarray, inputs))
+            rule = _RULES.get(definition.name) or functools.partial(_elementwise, definition.name)
+            result = rule(definition.with_defaults(values), *map(np.asarray, inputs))
             outputs = result if isinstance(result, list) else [result]
             return [np.asarray(output).astype(dtype, copy=False) for output, dtype in zip(outputs, dtypes, strict=True)]
     except (TypeError, LookupError, ArithmeticError) as error:
         raise ValueError from error
+
+
+def _elementwise(op: str, attrs: Attrs, *inputs: Array) -> Any:
+    """The rule of an op whose function is in the table of traits."""
+    known = traits.of(op)
+    assume(all(x.dtype.kind in known.kinds for x in inputs) and attrs.get("incompatible_shape_error", True))
+    assume(not (Trait.LOSES_NAN in known.flags and any(np.isnan(x).any() for x in inputs)))
+    assume(not op.endswith("Grad") or inputs[0].shape == inputs[1].shape)  # gradients do not broadcast
+    assert known.compute
+    if inputs[0].dtype.kind == "f":
+        return known.compute(*inputs)
+    try:
+        with np.errstate(divide="raise", over="raise"):
+            return known.compute(*inputs)
+    except FloatingPointError:  # only a division sets a flag on integers: by zero, or of the least number by -1
+        require(inputs[-1].all())
+        raise NotImplementedError from None
