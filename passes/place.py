@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal
 
 import attrs
@@ -19,6 +19,7 @@ from passman.passes.xla.marks import MUST_COMPILE
 from passman.placement import PLACED, Placement, PlacementError, place, relax_pins
 from passman.placement.refusals import refusals
 from passman.placement.sites import library_nodes
+from passman.placement.steps import Words
 
 PLACED_ON = Reason("placed", "runs on {device}: {why}")
 MOVED = Reason("moved", "runs on {device}, not on {pin}: {why}", "change the pin, or use a cluster that can meet it")
@@ -190,23 +191,10 @@ def _kinds(module: ir.Module) -> Iterator[ir.Node]:
     return (node for graph in (module.graph, library_nodes(module)) for node in index.kinds(graph).values)
 
 
-class _Words:
-    """Text that is made only when someone reads it."""
-
-    def __init__(self, make: Callable[[], Iterable[object]]) -> None:
-        self._make = make
-
-    def __iter__(self) -> Iterator[str]:
-        return map(str, self._make())
-
-    def __str__(self) -> str:
-        return "; ".join(self)
-
-
 def _decisions(placement: Placement) -> Iterator[Remark]:
     body, devices = placement.body, [str(device) for device in placement.device.values]
     for node, device, moved in zip(body, placement.device.ids.tolist(), placement.moved.tolist(), strict=True):
-        details = {"device": devices[device], "why": _Words(functools.partial(placement.explain, node.name))}
+        details = {"device": devices[device], "why": Words(functools.partial(placement.explain, node.name))}
         if moved:
             details["pin"] = node.device.spelling
         yield Remark(MOVED if moved else PLACED_ON, node.name, body.name, details)
@@ -218,7 +206,7 @@ def _relaxed(before: ir.Body, result: ir.Module, devices: Devices) -> Iterator[R
         placement = place(before, devices, lenient=True)
         for node in before:
             if (kept := after[node.name].device) != node.device:
-                why = _Words(functools.partial(placement.explain, node.name))
+                why = Words(functools.partial(placement.explain, node.name))
                 details = {"pin": node.device.spelling, "kept": str(kept) or "no pin", "why": why}
                 yield Remark(RELAXED, node.name, before.name, details)
 

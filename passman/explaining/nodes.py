@@ -107,6 +107,8 @@ class Explainer:
 
     def _placement(self, fate: Fate) -> tuple[str | None, tuple[Finding, ...]]:
         events = [event for event in fate.events if event.topic is Topic.PLACEMENT] or self._of_body(fate)
+        if any(event.code == "placed-by-cost" for event in events):  # it overrules TensorFlow's choice
+            events = [event for event in events if event.code != "placed"]
         device = next((str(e.remark.details["device"]) for e in reversed(events) if "device" in e.remark.details), None)
         findings = tuple(dict.fromkeys(finding for event in events for finding in _constraints(event)))
         if not findings:
@@ -173,7 +175,11 @@ def _findings(events: Iterable[Event]) -> tuple[Finding, ...]:
 def _constraints(event: Event) -> Iterator[Finding]:
     """A placement's chain of reasons, one link at a time. Any other remark stays whole."""
     chain = event.remark.details.get("why")
-    if event.code in ("placed", "moved") and isinstance(chain, Iterable) and not isinstance(chain, str):
+    if (
+        event.code in ("placed", "moved", "placed-by-cost")
+        and isinstance(chain, Iterable)
+        and not isinstance(chain, str)
+    ):
         yield from (Finding(event.source, event.code, str(link), event.remark.advice) for link in chain)
     else:
         yield event.finding()

@@ -18,10 +18,11 @@ from passman.results import Record
 
 Place: TypeAlias = tuple[str | None, str]  # a body, and the name of a node in it
 
-PLACING, MARKING, OUTLINING = "place", "mark-for-compilation", "encapsulate"
+PLACING, PLACING_BY_COST = "place", "place-by-cost"
+MARKING, OUTLINING = "mark-for-compilation", "encapsulate"
 
 # How passes name their copies: `f_v1a2b3c4d` for a function, `call_inlined_1/x` and `loop/7/x` for a node.
-_VERSION = re.compile(r"(_v[0-9a-f]{8}|_selected_[0-9]+)+$")
+_VERSION = re.compile(r"(_v[0-9a-f]{8}|_selected_[0-9]+|_placed_[0-9]+)+$")
 _VARIANT = re.compile(r"_inlined_[0-9]+$")
 _TRIP = re.compile(r"^[0-9]+/")
 
@@ -37,6 +38,7 @@ class Topic(enum.Enum):
 
 _TOPICS = {
     PLACING: Topic.PLACEMENT,
+    PLACING_BY_COST: Topic.PLACEMENT,
     "pick-device-for-xla": Topic.PLACEMENT,
     "select-implementation": Topic.IMPLEMENTATION,
     "select-by-cost": Topic.IMPLEMENTATION,

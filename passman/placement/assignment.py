@@ -34,6 +34,7 @@ class Solution:
 
     groups: Groups
     group: index.Ids
+    limits: index.Column[Limits]  # of each node's group
     device: index.Ids  # positions in the target's devices
     settler: index.Ids  # by group: the member that was placed first
     followed: index.Ids  # by group: the neighbour that this member followed, or a negative number
@@ -105,7 +106,8 @@ def solve(body: ir.Body, target: Target, site: CallSite) -> Solution:
     turns = np.concatenate([order[~is_generator[order]], order[is_generator[order]]])
     edges, leader = index.edges(layout.graph), _leaders(groups, role)
     device, settler, followed = kernels.assign(edges, turns, group, is_generator, leader, final.ids, best, allowed)
-    return Solution(groups, group, device, settler, followed, np.unique(group[is_homeless]).tolist(), inner_conflicts)
+    homeless = np.unique(group[is_homeless]).tolist()
+    return Solution(groups, group, final, device, settler, followed, homeless, inner_conflicts)
 
 
 def _final_limits(groups: Groups, group: index.Ids) -> index.Column[Limits]:

@@ -32,6 +32,13 @@ class Placement:
     def device_of(self, name: str) -> ir.DeviceName:
         return self.device.values[int(self.device.ids[self._id(name)])]
 
+    def called_on(self, caller: ir.DeviceName) -> index.Column[ir.DeviceName]:
+        """`device`, for the first of a function's callers that is on this device."""
+        site = next((site for site in self._sites if site.default == caller), self._sites[0])
+        if site is self._sites[0]:
+            return self.device
+        return index.Column(self._target.devices, _devices(self.body, self._target, site))
+
     def explain(self, name: str) -> tuple[Step, ...]:
         """The constraints behind a node's device, from the node outwards. The last step is the choice."""
         return self._explainer.explain(self._id(name))

@@ -13,8 +13,6 @@ from passman.ir.steps import needed_by
 from passman.placement.placer import place
 from passman.placement.steps import Conflict
 
-_LEFT_TO_OTHERS = ("_XlaMustCompile", "api_implements", "experimental_api_implements")
-
 
 @ir.analysis
 def refusals(module: ir.Module, devices: tuple[ir.DeviceName, ...]) -> tuple[Conflict, ...]:
@@ -48,10 +46,19 @@ def _bodies_of_step(module: ir.Module) -> Iterator[tuple[ir.Body, index.Mask]]:
         pending += new
 
 
-def _callees(body: ir.Body, node: ir.Node) -> Iterator[str]:
+def _callees(body: ir.Body, node: ir.Node) -> list[str]:
     """XLA needs no kernels, and a selector passes over an implementation or a branch that is for another device."""
+    names = () if depends_on_device_type(body, node) else calls.callees(body.module, node)
+    return [name for name in names if name in body.module.functions]
+
+
+def depends_on_device_type(body: ir.Body, node: ir.Node) -> bool:
+    """Whether the code that a call runs is compiled or selected for its type of device."""
     if node.attrs.get("_XlaMustCompile") or (node.op in calls.CASES and body.graph[node.inputs[0]].op == "DeviceIndex"):
-        return
-    for name in calls.callees(body.module, node):
-        if (function := body.module.functions.get(name)) and not any(map(function.attrs.get, _LEFT_TO_OTHERS)):
-            yield name
+        return True
+    functions = body.module.functions
+    return any(is_made_for_a_device(functions[name]) for name in calls.callees(body.module, node) if name in functions)
+
+
+def is_made_for_a_device(function: ir.Function) -> bool:
+    return any(map(function.attrs.get, ("_XlaMustCompile", "api_implements", "experimental_api_implements")))

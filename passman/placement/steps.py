@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import attrs
@@ -25,6 +25,19 @@ class Step:
 
     def __str__(self) -> str:
         return self.text
+
+
+class Words:
+    """Text that is made only when someone reads it."""
+
+    def __init__(self, make: Callable[[], Iterable[object]]) -> None:
+        self._make = make
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self._make())
+
+    def __str__(self) -> str:
+        return "; ".join(self)
 
 
 class Fact(NamedTuple):

@@ -14,7 +14,8 @@ from passman.clusters.cost import Cost
 from passman.clusters.virtual.estimator import OpEstimator
 from passman.clusters.virtual.hardware import Hardware
 from passman.clusters.virtual.policies import POLICIES, ReadyPolicy, named_policy
-from passman.ir import Module, step
+from passman.ir import Module, Shape
+from passman.ir.workload import Step, current_step, focused
 from passman.placement import PlacementError
 from passman.placement.refusals import refusals
 from passman.wording import short_device, some
@@ -50,26 +51,27 @@ class VirtualCluster(Cluster):
         )
 
     def run(self, module: Module) -> Cost:
-        from passman.clusters.virtual import memory, simulation, timeline  # they import Numba
+        from passman.clusters.virtual import flattening, simulation, timeline  # they import Numba
         from passman.ir.inference import infer_step
 
         if self.is_described and (conflicts := refusals(module, self.device_names)):
             raise ClusterError(str(PlacementError(conflicts)))
-        optimizes = not self.settings.disable_optimizer
-        simulator = simulation.Simulator(
-            self.hardware, self.op_estimator, self.policy, self.settings.threads, optimizes
-        )
-        top = simulator.run(infer_step(module, unknown_dim=1))
-        one_run_of_each_body = {run.nodes.body.name: run for run in simulator.runs.values()} | {None: top}
-        stored = np.sum([memory.stored_bytes(run.nodes) for run in one_run_of_each_body.values()], axis=0)
+        step = current_step(module)
+        module = focused(module, step)
+        flat = flattening.flatten(module) if len(self.hardware.devices) > 1 else None
+        simulator = simulation.Simulator(self.hardware, self.op_estimator, self.policy, self.settings)
+        facts = infer_step(flat.module if flat else module, unknown_dim=1)
+        top = simulator.run(facts)
+        stored, device = top.stored, top.nodes.device
+        host_seconds = float(simulation.host_seconds(facts, self.hardware)[np.arange(len(device)), device].sum())
         peaks = list(zip(self.devices, map(int, stored + top.live.max(axis=1)), strict=True))
         return Cost(
-            top.seconds + top.host_seconds + max(profile.step_seconds for profile in top.nodes.profiles),
+            top.seconds + host_seconds + max(profile.step_seconds for profile in top.nodes.profiles),
             peak_bytes={str(device.name): peak for device, peak in peaks},
             out_of_memory=tuple(str(device.name) for device, peak in peaks if peak > (device.memory_bytes or math.inf)),
             warm_up_seconds=sum(run.nodes.compile_seconds for run in simulator.runs.values()),
-            assumptions=(*self._sources(), *_unknown_feeds(module), *_in_words(simulator.assumptions)),
-            make_timeline=functools.partial(timeline.spans, top, stored),
+            assumptions=(*self._sources(), *_unknown_feeds(step), *_in_words(simulator.assumptions)),
+            make_timeline=functools.partial(timeline.spans, top, stored, flat),
         )
 
     def _sources(self) -> Iterator[str]:
@@ -92,11 +94,12 @@ def virtual(
     return VirtualCluster(Hardware.read(file) if file else names or None, policy=policy)
 
 
-def _unknown_feeds(module: Module) -> Iterator[str]:
-    for key, shape in list(step(module).shapes.items())[:10]:
-        if shape.static is None:
-            guess = "it is a scalar" if shape.dims is None else "each unknown dimension is 1"
-            yield f"the input {key!r} has shape {shape}, and {guess}; give its shape with --feed"
+def _unknown_feeds(step: Step) -> Iterator[str]:
+    yield from step.assumptions
+    for key in step.open_inputs[:10]:
+        shape = step.signature.shapes.get(key, Shape())
+        guess = "it is a scalar" if shape.dims is None else "each unknown dimension is 1"
+        yield f"the input {key!r} has shape {shape}, and {guess}; give its shape with --feed"
 
 
 def _in_words(assumptions: Mapping[str, Mapping[str, None]]) -> Iterator[str]:

@@ -14,8 +14,14 @@ def needed(body: Body, results: frozenset[int] | None) -> index.Mask:
     if function is None:
         return needed_by(graph, step(body.module))
     wanted = [value.node for port, value in enumerate(function.results) if results is None or port in results]
-    effects = index.kinds(graph).map(lambda node: _must_run(body.module, node))
-    return index.ancestors(graph, [*wanted, *function.targets, *index.names(graph, effects)])
+    return index.ancestors(graph, [*wanted, *effects(body)])
+
+
+def effects(body: Body) -> list[str]:
+    """The nodes of a function that every call runs, whatever becomes of its results."""
+    assert body.function
+    must_run = index.kinds(body.graph).map(lambda node: _must_run(body.module, node))
+    return list(dict.fromkeys([*body.function.targets, *index.names(body.graph, must_run)]))
 
 
 def used_outputs(body: Body, n: int, runs: index.Mask) -> frozenset[int] | None:

@@ -26,11 +26,12 @@ def folded(body: Body, has_known_value: Mask) -> Mask:
     return has_known_value | ~walks.downstream(index.edges(graph), varies)
 
 
-def absorbed_by_tensorflow(body: Body, plain: Mask, needed: Mask) -> Mask:
+def absorbed_by_tensorflow(body: Body, plain: Mask, needed: Mask, device: Ids) -> Mask:
     """The nodes among `plain` that Grappler removes, or joins to the convolution or product before them."""
     graph, edges = body.graph, index.edges(body.graph)
     readers = np.bincount(edges.source[(edges.slot >= 0) & needed[edges.target]], minlength=len(graph))
     follows = (edges.slot == 0) & (readers[edges.source] == 1) & plain[edges.source] & plain[edges.target]
+    follows &= device[edges.source] == device[edges.target]
     is_inference = index.kinds(graph).map(lambda node: not node.attrs.get("is_training"))
 
     def after(producers: Mask, ops: frozenset[str]) -> Mask:

@@ -17,9 +17,10 @@ from passman.ir.ops import VARIABLES
 
 _ALIASES = frozenset(f"{VIEWS} {CONTROL}".split())
 _STORED = VARIABLES | {"Const"}
+_MAX_FOLDED_BYTES = 10 << 20  # TensorFlow folds no larger tensor, so one that comes from constants is still allocated
 
 
-class _Buffers(NamedTuple):
+class Buffers(NamedTuple):
     """What each task allocates."""
 
     nbytes: Floats  # for its results, until their last reader ends
@@ -31,24 +32,20 @@ class _Buffers(NamedTuple):
 
 
 def stored_bytes(nodes: NodeCosts) -> Floats:
-    """Constants and variables, by device."""
+    """Constants and variables, by node."""
 
     def stored(op: Op) -> int:
         outputs = nodes.facts.outputs(op.node) if op.node.op in _STORED else ()
         return total_bytes(fact.content or fact.type for fact in outputs)
 
-    nbytes = nodes.ops.map(stored, np.float64)
-    return np.bincount(nodes.device, nbytes * nodes.needed, len(nodes.profiles)).astype(np.float64)
+    nbytes: Floats = nodes.ops.map(stored, np.float64) * nodes.needed
+    return nbytes
 
 
 def live_bytes(nodes: NodeCosts, plan: Plan, schedule: Schedule) -> Floats:
     """Bytes of tensors in use on each device after each event of the schedule."""
-    buffers, edges = _buffers(nodes, plan), index.edges(nodes.graph)
-    is_read = nodes.forward_edges & (edges.slot >= 0)
-    events = 2 * len(plan.tasks.seconds) + 1
-    freed = _freed(buffers, plan.sender[is_read], edges.target[is_read], schedule, last_event=events - 1)
-
-    change, ran = np.zeros((len(nodes.profiles), events)), schedule.ended >= 0
+    buffers, freed = lifetimes(nodes, plan, schedule)
+    change, ran = np.zeros((len(nodes.profiles), 2 * len(freed) + 1)), schedule.ended >= 0
     device, nbytes, scratch = buffers.device[ran], buffers.nbytes[ran], buffers.scratch[ran]
     np.add.at(change, (device, schedule.began[ran]), nbytes + scratch)
     np.add.at(change, (device, schedule.ended[ran]), -scratch)
@@ -56,15 +53,32 @@ def live_bytes(nodes: NodeCosts, plan: Plan, schedule: Schedule) -> Floats:
     return change.cumsum(axis=1)
 
 
-def _buffers(nodes: NodeCosts, plan: Plan) -> _Buffers:
+def lifetimes(nodes: NodeCosts, plan: Plan, schedule: Schedule) -> tuple[Buffers, Ids]:
+    """What each task allocates, and the event at which that is freed. A transfer reads its tensor as a node does."""
+    buffers, edges = _buffers(nodes, plan), index.edges(nodes.graph)
+    is_read, is_sent = nodes.forward_edges & (edges.slot >= 0), plan.sender != edges.source
+    source = np.concatenate([plan.sender[is_read], edges.source[is_sent]])
+    reader = np.concatenate([edges.target[is_read], plan.sender[is_sent]])
+    return buffers, _freed(buffers, source, reader, schedule, last_event=2 * len(plan.tasks.seconds))
+
+
+def aliases(nodes: NodeCosts) -> Mask:
+    """The nodes that pass on the buffer of their first input."""
+    found: Mask = index.is_op(nodes.graph, _ALIASES) | (nodes.mode == FUSED) | nodes.absorbed
+    return found
+
+
+def _buffers(nodes: NodeCosts, plan: Plan) -> Buffers:
     graph, edges, count = nodes.graph, index.edges(nodes.graph), len(plan.tasks.seconds)
-    is_alias = index.is_op(graph, _ALIASES) | (nodes.mode == FUSED) | nodes.absorbed
-    nbytes = nodes.ops.map(lambda op: total_bytes(op.outputs), np.float64) * (~is_alias & (nodes.mode != FREE))
+    is_alias = aliases(nodes)
+    nbytes = nodes.ops.map(lambda op: total_bytes(op.outputs), np.float64)
+    is_computed = nodes.needed & ~nodes.is_fed & ~index.is_op(graph, _STORED)
+    nbytes *= ~is_alias & ((nodes.mode != FREE) | (is_computed & (nbytes > _MAX_FOLDED_BYTES)))
     alias = np.arange(count, dtype=np.int32)
     first_inputs = (edges.slot == 0) & nodes.forward_edges & is_alias[edges.target]
-    alias[edges.target[first_inputs]] = edges.source[first_inputs]
+    alias[edges.target[first_inputs]] = plan.sender[first_inputs]
     other_tasks = (0, count - len(graph))
-    buffers = _Buffers(
+    buffers = Buffers(
         nbytes=np.pad(nbytes, other_tasks),
         scratch=np.pad(nodes.scratch, other_tasks),
         device=np.pad(nodes.device, other_tasks),
@@ -77,7 +91,7 @@ def _buffers(nodes: NodeCosts, plan: Plan) -> _Buffers:
     return buffers
 
 
-def _freed(buffers: _Buffers, source: Ids, reader: Ids, schedule: Schedule, last_event: int) -> Ids:
+def _freed(buffers: Buffers, source: Ids, reader: Ids, schedule: Schedule, last_event: int) -> Ids:
     """The event at which each task's buffer is freed, or taken over by a reader that works in place."""
     owner = buffers.alias
     while (owner[owner] != owner).any():

@@ -30,20 +30,21 @@ class NodeCosts:
         facts: Inference,
         needed: Mask,
         compiled_on: int | None,
+        called_on: int | None,
         *,
         hardware: Hardware,
         estimator: OpEstimator,
         optimizes: bool,
         assume: Assume,
     ) -> None:
-        """`compiled_on` is the number of the device for which XLA compiles the whole body, if it does."""
+        """`compiled_on` numbers the device for which XLA compiles the whole body, and `called_on` the caller's."""
         self.facts, self.body, self.graph = facts, facts.body, facts.body.graph
         self.compiled_on = compiled_on
         self.hardware, self.profiles = hardware, list(hardware.devices.values())
         self._estimator, self._optimizes, self._assume = estimator, optimizes, assume
         self.repeats = repeats(facts, needed, assume)
         self.needed = self.repeats > 0
-        self.device = self._devices()
+        self.device = self._devices(called_on)
         self._state_absent_devices()
         self.region = self._regions()
         self.ops = index.Column([_op(node, facts) for node in facts.instances.values], facts.instances.ids)
@@ -66,7 +67,7 @@ class NodeCosts:
         """The nodes that TensorFlow's optimizer removes, or joins to another."""
         if not self._optimizes:
             return np.zeros(len(self.graph), np.bool_)
-        return fusions.absorbed_by_tensorflow(self.body, self.region < 0, self.needed)
+        return fusions.absorbed_by_tensorflow(self.body, self.region < 0, self.needed, self.device)
 
     @functools.cached_property
     def forward_edges(self) -> Mask:
@@ -74,7 +75,7 @@ class NodeCosts:
         edges = index.edges(self.graph)
         is_back_edge = index.is_op(self.graph, index.BACK_EDGE_OPS)[edges.source]
         forward: Mask = (
-            self.needed[edges.source] & self.needed[edges.target] & ~self._is_fed[edges.target] & ~is_back_edge
+            self.needed[edges.source] & self.needed[edges.target] & ~self.is_fed[edges.target] & ~is_back_edge
         )
         return forward
 
@@ -85,15 +86,16 @@ class NodeCosts:
         return overhead
 
     @functools.cached_property
-    def _is_fed(self) -> Mask:
+    def is_fed(self) -> Mask:
         fed = self.graph.feeds if self.body.name else {value.node for value in step(self.body.module).inputs.values()}
         return index.mask(self.graph, fed)
 
-    def _devices(self) -> Ids:
+    def _devices(self, called_on: int | None) -> Ids:
         names = tuple(self.hardware.devices)
         if self.compiled_on is not None or len(names) == 1:
             return np.full(len(self.graph), self.compiled_on or 0, np.int32)
-        return placement.place(self.body, names, lenient=True).device.map(names.index, np.int32)
+        placed = placement.place(self.body, names, lenient=True)
+        return (placed.device if called_on is None else placed.called_on(names[called_on])).map(names.index, np.int32)
 
     def _state_absent_devices(self) -> None:
         names = self.hardware.devices
@@ -112,7 +114,7 @@ class NodeCosts:
         return np.where(self.needed, region, -1).astype(np.int32)
 
     def _modes(self) -> Ids:
-        is_free = ~self.needed | self._is_fed | self.absorbed | index.is_op(self.graph, {"Const"})
+        is_free = ~self.needed | self.is_fed | self.absorbed | index.is_op(self.graph, {"Const"})
         is_known = self.facts.instances.map(lambda node: _is_known(self.facts.outputs(node))) & ~self.is_call
         is_free |= fusions.folded(self.body, is_known) & ((self.region >= 0) | self._optimizes)
         fusion = self.work.map(lambda work: FAMILIES[work.family].fusion, np.int32)

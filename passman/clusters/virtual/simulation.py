@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 import attrs
 import numpy as np
 
-from passman.clusters.base import ClusterError
+from passman.clusters.base import ClusterError, Settings
 from passman.clusters.virtual import demand, memory
 from passman.clusters.virtual.estimator import OpEstimator
 from passman.clusters.virtual.hardware import Hardware
@@ -32,21 +32,27 @@ class Simulator:
     hardware: Hardware
     estimator: OpEstimator
     policy: ReadyPolicy
-    threads: int | None
-    optimizes: bool  # whether TensorFlow's own optimizer runs first
+    settings: Settings
     assumptions: dict[str, dict[str, None]] = attrs.Factory(dict)  # each with the nodes that it concerns
     runs: dict[Hashable, Run] = attrs.Factory(dict)
 
-    def run(self, facts: Inference, results: frozenset[int] | None = None, compiled_on: int | None = None) -> Run:
-        key = facts, results, compiled_on
+    def run(
+        self,
+        facts: Inference,
+        results: frozenset[int] | None = None,
+        compiled_on: int | None = None,
+        called_on: int | None = None,
+    ) -> Run:
+        key = facts, results, compiled_on, called_on
         if key not in self.runs:
             nodes = NodeCosts(
                 facts,
                 demand.needed(facts.body, results),
                 compiled_on,
+                called_on,
                 hardware=self.hardware,
                 estimator=self.estimator,
-                optimizes=self.optimizes,
+                optimizes=not self.settings.disable_optimizer,
                 assume=self.assume,
             )
             self.runs[key] = Run(self, nodes)
@@ -58,15 +64,28 @@ class Simulator:
     @functools.cached_property
     def capacity(self) -> Ids:
         """The lanes of each resource: the devices, then the link from each device to each other."""
-        cores = [min(profile.cores, self.threads or profile.cores) for profile in self.hardware.devices.values()]
+        threads = self.settings.threads
+        cores = [min(profile.cores, threads or profile.cores) for profile in self.hardware.devices.values()]
         return np.array(cores + [1] * len(cores) ** 2, np.int32)
+
+
+def host_seconds(facts: Inference, hardware: Hardware) -> Floats:
+    """By node of the top graph and device, the time that its feeds and fetches take from and to the first CPU."""
+    graph, names, signature = facts.body.graph, list(hardware.devices), step(facts.body.module)
+    seconds = np.zeros((len(graph), len(names)))
+    if host := next((name for name in names if name.type == "CPU"), None):
+        links = {number: hardware.link(host, name) for number, name in enumerate(names) if name != host}
+        for value in (*signature.inputs.values(), *signature.outputs.values()):
+            for number, link in links.items():
+                seconds[graph.ids[value.node], number] += link.seconds(total_bytes([facts.type(value)]))
+    return seconds
 
 
 class Run:
     """One body, priced with all that it calls, and scheduled. Seconds are totals over all repeats."""
 
     def __init__(self, simulator: Simulator, nodes: NodeCosts) -> None:
-        self._simulator, self.nodes = simulator, nodes
+        self._simulator, self.nodes, self.capacity = simulator, nodes, simulator.capacity
         self.callees: dict[int, list[tuple[Run, float]]] = {}  # by node id, with how often one run of it runs each
         for n in np.flatnonzero(nodes.is_call & (nodes.mode != FREE)).tolist():
             self._enter(n)
@@ -86,15 +105,17 @@ class Run:
         return memory.live_bytes(self.nodes, self.plan, self.schedule)
 
     @property
-    def host_seconds(self) -> float:
-        """For the top graph: feeds start in the first CPU's memory, and fetches end there."""
-        nodes, seconds = self.nodes, 0.0
-        names, signature = list(nodes.hardware.devices), step(nodes.body.module)
-        host = next((name for name in names if name.type == "CPU"), None)
-        for value in (*signature.inputs.values(), *signature.outputs.values()):
-            if host and (device := names[nodes.device[nodes.graph.ids[value.node]]]) != host:
-                seconds += nodes.hardware.link(host, device).seconds(total_bytes([nodes.facts.type(value)]))
-        return seconds
+    def stored(self) -> Floats:
+        """Bytes of weights by device, with those of all that it calls."""
+        runs, seen = [self], {(self.nodes.body.name, self.nodes.device.tobytes())}
+        for run in runs:  # it grows
+            for callee in (callee for callees in run.callees.values() for callee, _ in callees):
+                if (key := (callee.nodes.body.name, callee.nodes.device.tobytes())) not in seen:
+                    seen.add(key)
+                    runs.append(callee)
+        count = len(self.nodes.profiles)
+        total: Floats = np.sum([np.bincount(r.nodes.device, memory.stored_bytes(r.nodes), count) for r in runs], axis=0)
+        return total
 
     def _enter(self, n: int) -> None:
         """Add what a call, branch or loop spends in its functions."""
@@ -121,7 +142,7 @@ class Run:
             if (facts := nodes.facts.callee(node, function)) is None:
                 simulator.assume("a function that is recursive, or that its op calls in its own way, is free", node)
             elif times:
-                yield simulator.run(facts, results, compiled_on), times
+                yield simulator.run(facts, results, compiled_on, int(device)), times
 
     def _schedule(self) -> Schedule:
         policy = self._simulator.policy

@@ -3,22 +3,62 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
+import attrs
 import numpy as np
 
 from passman.clusters.cost import Span
+from passman.clusters.virtual.flattening import Copy, Flat
 from passman.clusters.virtual.scheduler import NOBODY, Floats
 from passman.clusters.virtual.simulation import Run
+from passman.ir import Value
 from passman.ir.index import Mask
 
 MAX_SPANS = 2_000_000  # calls multiply: a small library can describe a vast tree
 
 
-def spans(run: Run, stored: Floats) -> list[Span]:
+def spans(run: Run, stored: Floats, flat: Flat | None) -> list[Span]:
     found = islice(_spans(run, stored, start=0.0, times=1.0, depth=0, is_critical=True), MAX_SPANS)
-    return sorted(found, key=lambda span: (span.start, span.depth))
+    nested = _unflattened(found, flat) if flat and len(flat.copies) > 1 else found
+    return sorted(nested, key=lambda span: (span.start, span.depth))
+
+
+def _unflattened(flat_spans: Iterable[Span], flat: Flat) -> Iterator[Span]:
+    """Give each node the name that it has in its function, and each expanded call a span that covers its body."""
+    inside, copy = defaultdict[Copy, list[Span]](list), flat.copies[0]
+    for span in flat_spans:
+        if span.depth:  # it follows the span of its caller
+            yield attrs.evolve(span, depth=span.depth + copy.depth)
+            continue
+        value = Value.parse(span.node) if span.op == "transfer" else None
+        copy, name = flat.origin(value.node if value else span.node)
+        name = str(Value(name, value.port)) if value else name
+        yield (renamed := attrs.evolve(span, node=name, function=copy.body.name, depth=copy.depth))
+        inside[copy] += [] if value else [renamed]
+    for caller in reversed(flat.copies):
+        for n, callee in caller.callees.items():
+            if covered := inside[callee]:
+                inside[caller].append(_covering(covered, caller, n))
+                yield inside[caller][-1]
+
+
+def _covering(covered: list[Span], caller: Copy, n: int) -> Span:
+    call, first = caller.body.graph.nodes[n], min(covered, key=lambda span: span.start)
+    return Span(
+        call.name,
+        call.op,
+        first.device,
+        first.start,
+        max(span.start + span.seconds for span in covered) - first.start,
+        function=caller.body.name,
+        depth=caller.depth,
+        is_critical=any(span.is_critical for span in covered),
+        is_call=True,
+        live_bytes=first.live_bytes,
+    )
 
 
 def _spans(run: Run, held: Floats, start: float, times: float, depth: int, is_critical: bool) -> Iterator[Span]:
