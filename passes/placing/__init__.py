@@ -6,5 +6,6 @@ greedy       first placements: list scheduling under memory limits, and bin pack
 refining     moves and swaps of bundles, each judged by the simulator
 exact        branch and bound, where there are few bundles
 search       all of those, in order
+driver       the search for each step of the workload, confirmed by the simulator
 reasons      why a node is where it is, and why nothing fits
 """

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from passman import Reason, Remark
-from passman.clusters import Cost
+from passman.clusters import Cost, Device
 from passman.partitioning import Group, Partition
 from passman.placement import place
 from passman.placement.steps import Words
@@ -70,6 +70,14 @@ class Reasons:
                 yield f"moving it to {short_device(str(device))} would {' and '.join(effects)}"
 
 
+def memory_use(cost: Cost, devices: Iterable[Device]) -> str:
+    def has(device: Device) -> str:
+        return f"of {size(device.memory_bytes)}" if device.memory_bytes else "whose memory was not given"
+
+    used = ((device, cost.peak_bytes[str(device.name)]) for device in devices)
+    return ", ".join(f"{size(n)} on {short_device(str(device.name))} ({has(device)})" for device, n in used if n)
+
+
 def refusal(partition: Partition, cost: Cost) -> str:
     """`cost` is that of the placement that came nearest to fitting."""
     space, nodes = partition.space, partition.space.problem.nodes
@@ -83,7 +91,9 @@ def refusal(partition: Partition, cost: Cost) -> str:
     overfull = np.array([str(name) in cost.out_of_memory for name in space.devices])[partition.assignment[nodes.group]]
     nbytes = (nodes.stored + nodes.nbytes + nodes.scratch) * overfull
     lines.append("the largest tensors where memory is missing:")
-    largest = [n for n in np.argsort(-nbytes, kind="stable")[:_LARGEST_SHOWN].tolist() if nbytes[n] > nbytes.max() / 100]
+    largest = [
+        n for n in np.argsort(-nbytes, kind="stable")[:_LARGEST_SHOWN].tolist() if nbytes[n] > nbytes.max() / 100
+    ]
     lines += (f"  {size(nbytes[n])} {_describe(partition, n)}" for n in largest)
     lines.append("fix: add devices or memory, feed a smaller batch, or remove pins and ties that keep these together")
     return "\n    ".join(lines)

@@ -53,8 +53,9 @@ def constraints(flat: Flat, nodes: NodeCosts, devices: tuple[ir.DeviceName, ...]
 
 
 def _legal(limits: Limits, target: Target) -> list[bool]:
-    """A kernel of low priority, such as a dataset's on a GPU, is there for those who ask for it."""
-    found, priority = candidates(limits, target), dict(limits.types)
+    """The devices that meet the pins. A kernel of low priority, such as a dataset's on a GPU, must be asked for."""
+    found = [device for device in candidates(limits, target) if device.satisfies(limits.requested)]
+    priority = dict(limits.types)
     best = max((priority[str(device.type)] for device in found), default=0)
     return [d in found and (d.type == "CPU" or priority[str(d.type)] == best) for d in target.devices]
 

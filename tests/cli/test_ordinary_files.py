@@ -22,7 +22,7 @@ OPS = """op {
   output_arg { name: "edges" type: DT_FLOAT }
 }
 """
-CLUSTER = '# été\n[[devices]]\nname = "CPU:0"\nprofile = "slow"\n[profiles.slow]\nstep_seconds = 7\n'
+CLUSTER = '# été\n[[devices]]\nname = "CPU:0"\nprofile = "slow"\n[profiles.slow]\nbase = "cpu"\nstep_seconds = 7\n'
 SPELLINGS = {
     "plain": lambda text: text,
     "crlf": lambda text: text.replace("\n", "\r\n"),

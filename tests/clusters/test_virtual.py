@@ -94,8 +94,8 @@ def test_cost_grows_with_the_batch_and_an_unknown_one_is_stated():
     costs = [VirtualCluster().run(ir.with_step(module, {"image": ir.Shape([n, 48, 48, 3])})) for n in (1, 4, 64)]
     assert costs[0].step_seconds < costs[1].step_seconds < costs[2].step_seconds
     assert costs[0].peak_bytes[str(CPU)] < costs[1].peak_bytes[str(CPU)] < costs[2].peak_bytes[str(CPU)]
-    assert not any("--feed" in text for text in costs[0].assumptions)
-    assert any("'image:0' has shape [?,48,48,3]" in text for text in VirtualCluster().run(module).assumptions)
+    assert not any("batch size" in text for text in costs[0].assumptions)
+    assert any("batch size of 'image:0' is 1" in text for text in VirtualCluster().run(module).assumptions)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

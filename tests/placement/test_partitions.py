@@ -44,6 +44,7 @@ def test_the_quick_price_is_the_simulators(seed):
 @given(modules(), st.randoms(use_true_random=True))
 def test_any_partition_of_any_program_is_valid_and_priced_as_simulated(module, draw):
     cluster = VirtualCluster(["CPU:0", "CPU:1", "CPU:2"])
+    module = passman.PassManager("place{write=unmet}", cluster, price=False).run(module).module
     partition = shuffled(Partition.of(module, cluster), draw)
     ir.verify(partition.module)
     flat = partition.space.flat.module

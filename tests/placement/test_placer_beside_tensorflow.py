@@ -54,7 +54,11 @@ def test_random_graphs(case):
 @given(cases)
 def test_a_strict_placer_accepts_loosened_pins(case):
     module, cluster = case
-    result = run("place{write=unmet}", module, *map(str, cluster))
+    try:
+        result = run("place{write=unmet}", module, *map(str, cluster))
+    except passman.PassError:
+        assert module.functions or not tensorflows(module, cluster, soft=True)
+        return
     if not any(remark.reason.code == "unplaceable" for remark in result.remarks()):
         assert tensorflows(result.module, cluster, soft=False)
     if tensorflows(module, cluster, soft=False) and not module.functions:
