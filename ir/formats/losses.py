@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from passman.ir import index, steps
 from passman.ir.errors import UsageError
-from passman.ir.formats import references
+from passman.ir.formats import objects
 from passman.ir.formats.companions import companions
 from passman.ir.formats.containers import Container, Form, meta_graph_in, origin_of, shell_of
+from passman.ir.formats.meta_graph import ASSETS, RESTORE
 from passman.ir.graph import Node
 from passman.ir.module import Module
 from passman.ir.ops import VARIABLES
@@ -21,9 +22,9 @@ _MOST_LISTED = 8
 def check_nothing_is_lost(module: Module, form: Form, output: str) -> None:
     """Raise `UsageError` if a model in this form would lack weights or assets that it needs and has now."""
     origin = origin_of(module)
-    if origin.is_folder and not form.is_folder and f"{steps.INTERNAL}assets" in module.graph.signatures:
+    if origin.is_folder and not form.is_folder and ASSETS in module.graph.signatures:
         raise UsageError(f"{output}: one file has no place for the model's assets; write a folder")
-    if origin.checkpoint is None or not needs_checkpoint(module):
+    if origin.checkpoint is None or not _has_state(module):
         return
     if not form.has_checkpoint:
         advice = "write a folder or a .meta file, or make them constants with `--pipeline inference`"
@@ -32,7 +33,7 @@ def check_nothing_is_lost(module: Module, form: Form, output: str) -> None:
         raise UsageError(f"{output}: a SavedModel cannot hold the model's checkpoint, which is in the V1 format")
 
 
-def needs_checkpoint(module: Module) -> bool:
+def _has_state(module: Module) -> bool:
     return any(_holds_saved_state(node) for body in module.bodies() for node in index.kinds(body.graph).values)
 
 
@@ -41,9 +42,9 @@ def left_behind(module: Module, form: Form) -> Iterator[str]:
     origin = origin_of(module)
     shell = shell_of(origin)
     meta = meta_graph_in(shell, origin)
-    if form.is_folder and origin.checkpoint is None and needs_checkpoint(module):
+    if form.is_folder and origin.checkpoint is None and RESTORE in module.graph.signatures and _has_state(module):
         yield "The model has variables, but no checkpoint came with the input, so this SavedModel has none."
-    if form.is_folder and not origin.is_folder and f"{steps.INTERNAL}assets" in module.graph.signatures:
+    if form.is_folder and not origin.is_folder and ASSETS in module.graph.signatures:
         yield "The model has assets, but the input is a single file, so this SavedModel has none."
     if origin.path and origin.is_folder and not form.is_folder:
         files = (path.relative_to(origin.path) for path in companions(origin.path) if path.is_file())
@@ -65,9 +66,7 @@ def _without_meta_graph(module: Module, meta: Message, form: Form) -> Iterator[s
     for name, signature in unnamed.items():
         feeds, fetches = (_listed(list(map(str, side.values()))) for side in (signature.inputs, signature.outputs))
         yield f"{kind} holds no signatures. For {name}, feed {feeds or 'nothing'} and fetch {fetches or 'nothing'}."
-    graph = module.graph
-    present = (graph.exports.get(name, name) for name in references.initializers(meta))
-    if busy := [name for name in present if name in graph and index.ancestors(graph, [name]).sum() > 1]:
+    if busy := [name for name in objects.initializers(module) if index.ancestors(module.graph, [name]).sum() > 1]:
         yield f"No loader will set up the model's tables: run {_listed(busy)} once, before the first request."
 
 

@@ -19,6 +19,8 @@ from passman.ir.wire.attributes import DTYPE_CODES, decode_shape, encode_shape
 from passman.ir.wire.op_defs import decode_op
 from passman.ir.wire.schema import Message
 
+# The signatures that stand for what a loader runs and feeds.
+SAVE, RESTORE, ASSETS = (f"{INTERNAL}{name}" for name in ("save", "restore", "assets"))
 _PREDICT = "tensorflow/serving/predict"
 
 
@@ -70,11 +72,11 @@ def _signatures(meta: Message, graph: Graph) -> dict[str, Signature]:
     # A loader feeds these, although they are often constants.
     saver = meta.saver_def
     if filename := values(saver.filename_tensor_name):
-        signatures[f"{INTERNAL}save"] = Signature(filename, values(saver.save_tensor_name))
+        signatures[SAVE] = Signature(filename, values(saver.save_tensor_name))
         restore = tuple(value.node for value in values(saver.restore_op_name).values())
-        signatures[f"{INTERNAL}restore"] = Signature(filename, targets=restore)
+        signatures[RESTORE] = Signature(filename, targets=restore)
     if assets := values(*references.asset_tensors(meta)):
-        signatures[f"{INTERNAL}assets"] = Signature(assets)
+        signatures[ASSETS] = Signature(assets)
     return signatures
 
 

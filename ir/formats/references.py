@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Container, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Container, Iterator, MutableSequence
+from typing import Any, TypeAlias
 
 from google.protobuf import empty_pb2
 from google.protobuf.message import DecodeError
@@ -87,6 +87,43 @@ def initializers(meta: Message) -> list[str]:
     if INIT_SIGNATURE in meta.signature_def:
         texts += (info.name for info in meta.signature_def[INIT_SIGNATURE].outputs.values())
     return sorted({Value.parse(text).node for text in texts})
+
+
+def named_nodes(meta: Message) -> set[str]:
+    """The nodes of the top graph that the MetaGraph names, or may."""
+    named = set(possible_names(meta))
+
+    def note(function: str | None, node: str) -> str:
+        named.update([node] if function is None else [])
+        return node
+
+    rename_all(meta, note)
+    return named
+
+
+def items_of(meta: Message, key: str) -> tuple[MutableSequence[Any], list[list[str]]]:
+    """The items of a collection of known type, and the nodes that each names. A variable's own node is first."""
+    collection, kind = meta.collection_def[key], _type_of(key)
+    if collection.HasField("node_list"):
+        return collection.node_list.value, [[Value.parse(text).node] for text in collection.node_list.value]
+    if kind is None:
+        return [], []
+    return collection.bytes_list.value, [_names_in(kind, data) for data in collection.bytes_list.value]
+
+
+def lists_variables(collection: str) -> bool:
+    return _type_of(collection) == "VariableDef"
+
+
+def _names_in(kind: str, data: bytes) -> list[str]:
+    names: list[str] = []
+
+    def note(function: str | None, node: str) -> str:
+        names.append(node)
+        return node
+
+    _rename_packed(kind, data, note, None)
+    return names
 
 
 def _type_of(collection: str) -> str | None:
