@@ -116,7 +116,7 @@ def _found_by_name(flat: Flat, target: Target) -> Iterator[str]:
     module, graph = flat.module, flat.module.graph
 
     def holds_state(node: ir.Node) -> bool:
-        return traits_of(module, node, target).holds_state
+        return node.op != "_Arg" and traits_of(module, node, target).holds_state
 
     makers = index.names(graph, traits(module, graph, target).map(lambda kind: kind.holds_state))
     keys = {name: graph[name].attrs.get("shared_name") or flat.origin(name)[1] for name in makers}

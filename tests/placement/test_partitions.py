@@ -113,6 +113,20 @@ def test_a_function_outside_the_step_limits_a_variable_by_its_kernels_but_not_by
     assert [partition.group_of(name).devices for name in "ab"] == [(CPU,), (CPU, GPU0, GPU1)]
 
 
+def test_a_loop_moves_with_its_variables():
+    params = [("i", ir.DType.INT32), ("v", R)]
+    cond = function("cond", lambda e, i, v: e.add("Less", i, e.constant(3)), params)
+    body = function("body", lambda e, i, v: [e.add("AddV2", i, e.constant(1), controls=[read(e, v)]), v], params)
+
+    def make(e):
+        e.define(cond)
+        e.define(body)
+        return e.add("While", e.constant(0), variable(e, "v"), cond="cond", body="body", name="loop")
+
+    group = Partition.of(build(make), CLUSTER).group_of("loop")
+    assert (group.nodes, group.devices) == (("v", "loop"), (CPU, GPU0, GPU1))
+
+
 def test_a_resource_that_two_nodes_name_stays_where_it_is():
     def make(e):
         one, _ = (e.add("VarHandleOp", name=name, dtype="float32", shape=[2], shared_name="v") for name in "ab")
