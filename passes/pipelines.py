@@ -19,6 +19,7 @@ _COMPILE_ALL = f"{_MARK}, select-by-cost{{margin=0.4}}, {_KEEP_NEARLY_ALL}, prun
 DEFAULT = f"""
 select-implementation{{only_if_described}},
 place{{write=unmet, only_if_described}},
+place-by-cost{{only_if_needed}},
 best-of{{margin=0.03}}(
     sequence{{title="cleaning up"}}(clean-up),
     sequence{{title="compiling what pays"}}(
