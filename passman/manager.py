@@ -12,6 +12,7 @@ from passman import ir, registry
 from passman.base import Pass
 from passman.clusters import Cluster, ClusterError, Cost
 from passman.instruments import Instrument, Price, Verify
+from passman.ir import index
 from passman.pipelines import PassLike, pipeline
 from passman.pipelines.ordering import check_order
 from passman.pricing import Prices
@@ -46,8 +47,10 @@ class PassManager:
         run = _Run(prices, list(self._instruments_in_order(prices)))
         with self.cluster:
             self.cluster.initialize(module)
-            final = Context(run, Record(self.pipeline, depth=-1)).run(self.pipeline, module)
-            costs = run.measured(module, final)
+            trusted = _without_stale_shapes(module)
+            final = Context(run, Record(self.pipeline, depth=-1)).run(self.pipeline, trusted)
+            final = module if final is trusted else final
+            costs = run.measured(trusted, trusted if final is module else final)
             if not costs and self._price:
                 costs = [prices.estimate(module), prices.estimate(final)]
         return Result(module, final, tuple(run.records), *costs)
@@ -167,6 +170,16 @@ class Context:
             yield records
         finally:
             records += self._run.records[first:]
+
+
+def _without_stale_shapes(module: ir.Module) -> ir.Module:
+    """No pass, a user's included, may meet a recorded shape that a widened placeholder has made false."""
+    if "_output_shapes" not in index.attribute_names(module.graph):
+        return module
+    from passman.ir.inference import stale  # it imports Numba
+
+    inputs = stale.widened_inputs(module)
+    return stale.without_records(module, inputs) if inputs else module
 
 
 def _call(pass_: Pass, module: ir.Module, context: Context) -> ir.Module:

@@ -24,7 +24,7 @@ from passman.ir.steps import step
 from passman.ir.tensor import Tensor
 from passman.ir.types import Shape, TensorType
 
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderWithDefault"})
+PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderWithDefault"})
 
 
 @attrs.frozen(eq=False)
@@ -123,7 +123,7 @@ def _inference(module: Module, name: str | None, solution: Solution) -> Inferenc
 def _infer_top(module: Module, fed: Mapping[Value, Shape | None], is_step: bool) -> Inference:
     graph, overrides = module.graph, dict[str, Override]()
     is_legacy = has_legacy_placeholders(module)
-    for n in np.flatnonzero(index.is_op(graph, _PLACEHOLDERS)).tolist():
+    for n in np.flatnonzero(index.is_op(graph, PLACEHOLDERS)).tolist():
         node = graph.nodes[n]
         if node.op == "PlaceholderWithDefault" and is_step:
             overrides[node.name] = _default

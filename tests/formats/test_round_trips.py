@@ -243,3 +243,27 @@ def test_one_file_has_no_place_for_extra_files(tmp_path):
     module = ir.read(store(message("GraphDef"), tmp_path / "in.pb"))
     with pytest.raises(ir.UsageError, match="only a SavedModel has a place for notes"):
         ir.write(module, tmp_path / "out.pb", extra_files={"notes": b""})
+
+
+def test_what_a_parameter_holds_survives_a_change_to_its_function(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    def held(folder):
+        [meta] = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
+        signatures = (function.signature for function in meta.graph_def.library.function)
+        return {(s.name, a.name): list(a.handle_data) for s in signatures for a in s.input_arg if a.handle_data}
+
+    model = tf.Module()
+    model.w = tf.Variable([1.0, 2.0])
+    model.f = tf.function(lambda x: tf.cond(x > 0, lambda: x * model.w, lambda: x + model.w), [tf.TensorSpec([])])
+    tf.saved_model.save(model, str(tmp_path / "in"))
+    module = ir.read(tmp_path / "in")
+    ir.write(module, tmp_path / "same")
+    stateful = (
+        attrs.evolve(f, definition=attrs.evolve(f.definition, is_stateful=not f.definition.is_stateful))
+        for f in module.functions.values()
+    )
+    ir.write(module.with_functions(stateful), tmp_path / "changed")
+    assert held(tmp_path / "in")
+    assert held(tmp_path / "in") == held(tmp_path / "same") == held(tmp_path / "changed")
