@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
 import numpy as np
 
-from passman.ir import calls, index
+from passman.ir import calls, index, input_pipelines
 from passman.ir.caching import analysis
 from passman.ir.errors import UsageError, suggest
 from passman.ir.graph import Graph, Node, Signature, Value
@@ -17,6 +17,7 @@ from passman.ir.types import DType, Shape
 
 Feeds: TypeAlias = Mapping[str, Shape | Sequence[int | None]]
 
+SERVING_DEFAULT = "serving_default"
 INTERNAL = "passman/"  # starts the name of a signature that is not written as one
 STEP = f"{INTERNAL}step"  # the declared step that is in focus. The others are `passman/step/N`
 DEFAULT_STEP = f"{STEP}/default"  # in focus, but not declared: so it does not say that other sinks are unwanted
@@ -92,7 +93,7 @@ def nodes_of_step(module: Module) -> Iterator[tuple[str | None, Node]]:
 
 def public_signatures(graph: Graph) -> dict[str, Signature]:
     """The signatures that a user calls, `serving_default` first."""
-    names = sorted(graph.signatures, key=lambda name: (name != "serving_default", name))
+    names = sorted(graph.signatures, key=lambda name: (name != SERVING_DEFAULT, name))
     return {name: graph.signatures[name] for name in names if not name.startswith((INTERNAL, "__"))}
 
 
@@ -103,10 +104,13 @@ def _signature_for(graph: Graph, fed: Mapping[Value, Shape]) -> Signature | None
 
 
 def _with_inputs(module: Module, signature: Signature, fed: Mapping[Value, Shape]) -> Signature:
-    """Add the user's feeds, and the placeholders that the fetches need."""
+    """Add the user's feeds, and the placeholders and batches that the fetches need."""
     graph = module.graph
     shapes = {value: signature.shapes.get(key, Shape()) for key, value in signature.inputs.items()} | dict(fed)
     needed = index.ancestors(graph, signature.roots, stop=(value.node for value in shapes))
+    if batches := _next_batches(module, needed, fed):
+        shapes = batches | shapes
+        needed = index.ancestors(graph, signature.roots, stop=(value.node for value in shapes))
     for n in np.flatnonzero(needed & index.is_op(graph, _PLACEHOLDERS)).tolist():
         shapes.setdefault(graph.nodes[n].output(), Shape())
     keys = {value: str(value) for value in shapes} | {value: key for key, value in signature.inputs.items()}
@@ -118,20 +122,52 @@ def _with_inputs(module: Module, signature: Signature, fed: Mapping[Value, Shape
     )
 
 
+def _next_batches(module: Module, needed: index.Mask, fed: Mapping[Value, Shape]) -> dict[Value, Shape]:
+    """An input pipeline that needs the training program's help is no part of the step: its batches are fed."""
+    graph = module.graph
+    sources = [graph[name] for name in index.names(graph, needed & input_pipelines.sources(graph))]
+    if not sources:
+        return {}
+    needs_a_feed = index.descendants(graph, index.names(graph, index.is_op(graph, _PLACEHOLDERS)))
+    chosen = {value.node for value in fed}
+    return {
+        source.output(port): Shape()
+        for source in sources
+        if source.name in chosen or not input_pipelines.runs_unaided(graph, source, needs_a_feed)
+        for port, _ in enumerate(getattr(module.body().ports(source), "outputs", ()))
+        if not _has_no_output(module, source.output(port))
+    }
+
+
 def _likely_fetches(graph: Graph, fed: set[str]) -> list[str]:
-    """The sinks that depend on an input and on no checkpoint. That leaves out initializers and savers."""
-    inputs = fed or index.names(graph, index.is_op(graph, _PLACEHOLDERS))
+    """The sinks that depend on an input and on no checkpoint. That leaves out initializers and savers.
+
+    The next batch of an input pipeline is an input too, and what only keeps that pipeline going is left out.
+    """
+    inputs = fed or index.names(graph, index.is_op(graph, _PLACEHOLDERS) | input_pipelines.sources(graph))
     checkpointing = index.descendants(graph, index.names(graph, index.is_op(graph, CHECKPOINT_OPS)))
     sinks = (np.diff(index.edges(graph).out_start) == 0) & ~checkpointing
-    computed = sinks & index.descendants(graph, inputs)
+    computed = sinks & _computed_from(graph, inputs)
     if fed:
         unfed = set(index.names(graph, index.is_op(graph, _PLACEHOLDERS))) - fed
-        runnable = computed & ~index.descendants(graph, unfed)
+        runnable = computed & ~_computed_from(graph, unfed)
         computed = runnable if runnable.any() else computed
     # Tracing loops and gradients leaves many views behind. One that waits for an update is how a step is run, though.
     waits = index.descendants(graph, index.names(graph, index.kinds(graph).map(_is_update)))
     meant = computed & (waits | ~side_views(graph))
     return index.names(graph, next((chosen for chosen in (meant, computed) if chosen.any()), sinks))
+
+
+def _computed_from(graph: Graph, inputs: Collection[str]) -> index.Mask:
+    """What depends on these, other than by way of an input pipeline's upkeep."""
+    reached, upkeep = index.descendants(graph, inputs), input_pipelines.upkeep(graph)
+    if not upkeep.any():
+        return reached
+    from passman.ir import walks  # it imports Numba
+
+    edges = index.edges(graph)  # walking up reversed edges is walking down, with a way to stop
+    turned = edges._replace(source=edges.target[edges.out_edge], in_start=edges.out_start)
+    return walks.upstream(turned, index.mask(graph, inputs), upkeep) & ~upkeep
 
 
 def _is_update(node: Node) -> bool:
@@ -153,6 +189,8 @@ def declared_shape(module: Module, value: Value) -> Shape:
     from passman.ir.formats.containers import has_legacy_placeholders  # the formats are built on this module
 
     node = module.graph[value]
+    if input_pipelines.is_source(node):
+        return input_pipelines.batch_shape(module.graph, node, value.port)
     shape = node.attrs.get("shape") if node.op.startswith("Placeholder") else None
     is_open = shape == Shape(()) and node.op == "Placeholder" and has_legacy_placeholders(module)
     return shape if isinstance(shape, Shape) and not is_open else Shape()

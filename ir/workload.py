@@ -5,10 +5,12 @@ Its steps are kept among the top graph's signatures, so every edit repairs them 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 import numpy.typing as npt
 
 from passman.ir import steps
@@ -17,11 +19,22 @@ from passman.ir.errors import UsageError, suggest
 from passman.ir.graph import Signature
 from passman.ir.module import Module
 from passman.ir.steps import DEFAULT_STEP, STEP, Feeds
-from passman.ir.types import Shape
+from passman.ir.types import DType, Shape
 
-Arrays: TypeAlias = Mapping[str, npt.NDArray[Any]]  # by key of a step's inputs
+Array: TypeAlias = npt.NDArray[Any]
+Arrays: TypeAlias = Mapping[str, Array]  # by key of a step's inputs
 
 MAX_STEPS = 16  # each may be compiled, and TensorFlow frees nothing that it has compiled
+_REQUESTS_PER_STEP = 8
+
+
+@attrs.frozen(eq=False)
+class Request:
+    """One real call of the model."""
+
+    arrays: Arrays  # by key of a signature, or by tensor name
+    signature: str | None = None  # that it calls, if it says
+    source: str = "a request"  # for errors
 
 
 @attrs.frozen
@@ -94,19 +107,101 @@ def focused(module: Module, step: Step) -> Module:
 
 
 def with_workload(
-    module: Module, feeds: Sequence[Feeds] = (), fetches: Iterable[str] = (), signatures: Iterable[str] = ()
+    module: Module,
+    feeds: Sequence[Feeds] = (),
+    fetches: Iterable[str] = (),
+    signatures: Iterable[str] = (),
+    requests: Iterable[Request] = (),
 ) -> Module:
-    """Declare a step for each of the `signatures` at each set of shapes in `feeds`.
+    """Declare a step for each of the `signatures` at each set of shapes in `feeds`, and for the shapes of `requests`.
 
     What the steps feed and fetch becomes part of the model's interface.
     """
     names, fetches = _checked(module, signatures), [fetches] if isinstance(fetches, str) else list(fetches)
-    declared: list[Step] = []
-    for shapes in feeds or [{}]:
+    seen, declared = _requested(module, requests, names, feeds[0] if feeds else {}, fetches), list[Step]()
+    for shapes in feeds or [{}] * bool(names or not seen):
         for name in names or (None,):
-            step = _step(module, steps.describe(module, _meant_for(module, name, names, shapes), fetches, name))
+            signature = steps.describe(module, _meant_for(module, name, names, shapes), fetches, name)
+            step = next((each for each in seen if _is_case_of(each.signature, signature)), _step(module, signature))
             declared += [step] * all(step.signature != other.signature for other in declared)
-    return _stored(module, _bounded(declared), 0)
+    return _stored(module, _bounded(declared + [step for step in seen if step not in declared]), 0)
+
+
+def fitted(module: Module, signature: Signature, request: Request) -> Arrays:
+    """A request's arrays by key of these inputs, and in their dtypes."""
+    keys = {name: key for key, value in signature.inputs.items() for name in (value.node, str(value))}
+    keys, arrays = keys | {key: key for key in signature.inputs}, {}
+    for name, array in request.arrays.items():
+        if name not in keys:
+            hint = suggest(name, keys) or f"; it takes {', '.join(map(repr, signature.inputs)) or 'none'}"
+            raise UsageError(f"{request.source}: the step has no input {name!r}{hint}")
+        value = signature.inputs[keys[name]]
+        dtype, shape = module.body().dtype(value), steps.declared_shape(module, value)
+        converted = _converted(array, dtype) if dtype else None
+        if converted is None or not shape.is_compatible(Shape(array.shape)):
+            given = f"{array.dtype}{Shape(array.shape)}"
+            raise UsageError(f"{request.source}: {name!r} is {given}, but the step takes {dtype}{shape}")
+        arrays[keys[name]] = converted
+    return arrays
+
+
+def _converted(array: Array, dtype: DType) -> Array | None:
+    """The array in this dtype, or None if that would do more than round it."""
+    if dtype is DType.STRING:
+        encoded = np.char.encode(array) if array.dtype.kind == "U" else array
+        return encoded.astype(object) if array.dtype.kind in "SUO" else None
+    if dtype.numpy is None or array.dtype.kind in "SUO":
+        return None
+    if array.dtype.kind in "iu" and (dtype.is_integer or dtype is DType.BOOL):
+        return array.astype(dtype.numpy) if np.array_equal(array.astype(dtype.numpy), array) else None
+    is_alike = np.can_cast(array.dtype, np.float64 if dtype.is_float else dtype.numpy, "same_kind")
+    return array.astype(dtype.numpy, copy=False) if is_alike else None
+
+
+def _requested(
+    module: Module, requests: Iterable[Request], names: Sequence[str], feeds: Feeds, fetches: Sequence[str]
+) -> list[Step]:
+    """A step for each signature and set of shapes, the most frequent first. `feeds` has the inputs that they lack."""
+    alike = defaultdict[tuple[object, ...], list[Request]](list)
+    for request in requests:
+        alike[(request.signature, *sorted((name, a.shape) for name, a in request.arrays.items()))].append(request)
+    found: list[Step] = []
+    for group in sorted(alike.values(), key=len, reverse=True):
+        if len(found) >= MAX_STEPS:
+            share = sum(sorted(map(len, alike.values()))[-MAX_STEPS:]) / sum(map(len, alike.values()))
+            note = f"the {MAX_STEPS} most frequent of {len(alike):,} shapes are kept, with {share:.0%} of the requests"
+            return [_noting(found[0], note), *found[1:]]
+        for signature in _called_by(module, group[0], names, feeds, fetches):
+            arrays = tuple(fitted(module, signature, request) for request in group[:_REQUESTS_PER_STEP])
+            step = attrs.evolve(_step(module, signature), requests=arrays)
+            found += [step] * (step not in found)
+    if alike and not found:
+        raise UsageError(f"{request.source}: none of its requests calls {' or '.join(map(repr, names))}")
+    return found
+
+
+def _called_by(
+    module: Module, request: Request, names: Sequence[str], feeds: Feeds, fetches: Sequence[str]
+) -> Iterator[Signature]:
+    """One that names no signature calls each of those chosen that takes all its arrays."""
+    shapes = {name: Shape(array.shape) for name, array in request.arrays.items()}
+    try:
+        called: list[str | None] = [n for n in names if len(_meant_for(module, n, names, shapes)) == len(shapes)]
+        if request.signature is not None:
+            is_wanted = not names or request.signature in names
+            called = [*_checked(module, [request.signature])] if is_wanted else []
+        for name in called if names or request.signature else (None,):
+            fed = {steps.find(module, text, "feed", name) for text in shapes}
+            others = _meant_for(module, name, names, feeds).items()
+            lacking = {text: shape for text, shape in others if steps.find(module, text, "feed", name) not in fed}
+            yield steps.describe(module, lacking | shapes, fetches, name)
+    except UsageError as error:
+        raise UsageError(f"{request.source}: {error}") from None
+
+
+def _is_case_of(exact: Signature, loose: Signature) -> bool:
+    is_alike = (exact.inputs, exact.outputs, exact.targets) == (loose.inputs, loose.outputs, loose.targets)
+    return is_alike and all(shape.is_compatible(exact.shapes[key]) for key, shape in loose.shapes.items())
 
 
 def _checked(module: Module, names: Iterable[str]) -> list[str]:
@@ -135,7 +230,11 @@ def _bounded(declared: list[Step]) -> list[Step]:
     if len(declared) <= MAX_STEPS:
         return declared
     note = f"of {len(declared):,} shapes, the workload keeps the {MAX_STEPS} that come first"
-    return [attrs.evolve(declared[0], assumptions=(*declared[0].assumptions, note)), *declared[1:MAX_STEPS]]
+    return [_noting(declared[0], note), *declared[1:MAX_STEPS]]
+
+
+def _noting(step: Step, assumption: str) -> Step:
+    return attrs.evolve(step, assumptions=(*step.assumptions, assumption))
 
 
 def _keys(module: Module) -> list[str]:

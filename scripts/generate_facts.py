@@ -14,6 +14,7 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf import descriptor_pb2
 from google.protobuf.descriptor import FileDescriptor
+from tensorflow.core.example import example_pb2
 from tensorflow.core.framework import attr_value_pb2, op_def_pb2
 from tensorflow.core.protobuf import control_flow_pb2, queue_runner_pb2, saved_model_pb2, tensor_bundle_pb2
 from tensorflow.python.client import pywrap_tf_session
@@ -23,7 +24,7 @@ DEVICE_TYPES = {"CPU", "GPU", "DEFAULT", "XLA_CPU_JIT", "XLA_GPU_JIT"}
 
 
 def schemas() -> bytes:
-    """The files that describe a SavedModel, its collections and its checkpoint, each after the files it imports."""
+    """The files that describe a SavedModel, its collections, checkpoint and requests, each after its imports."""
     files: dict[str, descriptor_pb2.FileDescriptorProto] = {}
 
     def visit(file: FileDescriptor) -> None:
@@ -33,7 +34,7 @@ def schemas() -> bytes:
             files[file.name] = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
             files[file.name].ClearField("options")
 
-    for module in (saved_model_pb2, queue_runner_pb2, control_flow_pb2, tensor_bundle_pb2):
+    for module in (saved_model_pb2, queue_runner_pb2, control_flow_pb2, tensor_bundle_pb2, example_pb2):
         visit(module.DESCRIPTOR)
     return descriptor_pb2.FileDescriptorSet(file=files.values()).SerializeToString(deterministic=True)
 

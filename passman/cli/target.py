@@ -17,6 +17,7 @@ from passman import ir, registry
 from passman.clusters import Cluster
 from passman.ir.calls import check_calls
 from passman.ir.formats.containers import tags_of
+from passman.ir.formats.requests import read_requests
 from passman.ir.steps import STEP, public_signatures
 from passman.ir.workload import with_workload
 from passman.wording import some
@@ -32,6 +33,7 @@ class Target:
     feeds: tuple[str, ...] = ()
     fetches: tuple[str, ...] = ()
     signatures: tuple[str, ...] = ()
+    requests: tuple[Path, ...] = ()
     tags: str | None = None
     ops: tuple[Path, ...] = ()
 
@@ -46,7 +48,7 @@ class Target:
 
     def guesses(self, module: ir.Module) -> list[str]:
         """Which step was taken, if neither the user nor the model says. `module` is what the next method gave."""
-        is_declared = STEP in module.graph.signatures and not self.feeds
+        is_declared = STEP in module.graph.signatures and not (self.feeds or self.requests)
         if self.fetches or is_declared or public_signatures(module.graph):
             return []
         roots = some([repr(name) for name in dict.fromkeys(ir.step(module).roots)], 3) or "nothing"
@@ -65,14 +67,22 @@ class Target:
             ir.verify(module)
             if to_run:
                 check_calls(module)
-            is_declared = feeds or self.fetches or self.signatures
-            yield with_workload(module, feeds, self.fetches, self.signatures) if is_declared else module
+            yield self._declared(module, feeds)
         except ir.ModelError as error:
             error.file = error.file or self.path
             raise
         except ir.PassmanError as error:
             error.args = (f"{self.path}: {error}",) if not isinstance(error, ir.UsageError) else error.args
             raise
+
+    def _declared(self, module: ir.Module, feeds: list[dict[str, ir.Shape]]) -> ir.Module:
+        is_declared = feeds or self.fetches or self.signatures
+        declared = with_workload(module, feeds, self.fetches, self.signatures) if is_declared else module
+        # A measured cluster's `inputs` are a request too, and so give their shapes to the workload.
+        inputs = getattr(self.cluster(), "inputs", None) if self.cluster_text and not self.requests else None
+        paths = [inputs] if isinstance(inputs, Path) else self.requests
+        requests = [request for path in paths for request in read_requests(path, declared)]
+        return with_workload(module, feeds, self.fetches, self.signatures, requests) if requests else declared
 
 
 _MODEL = [
@@ -110,6 +120,13 @@ _TARGET = [
         multiple=True,
         metavar="NAME",
         help="A signature that is called. Repeat for more. Default: serving_default.",
+    ),
+    click.option(
+        "--requests",
+        multiple=True,
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Real requests: an .npz file, a TFRecord of examples, or Serving's warm-up file. Repeat for more.",
     ),
 ]
 

@@ -1,6 +1,7 @@
 """The workload: declaring it, focusing on its steps, and keeping it through edits."""
 
 import pytest
+from tensorflow_runs import run_step
 
 from passman import PassManager, ir
 from passman.cli.target import _parse_feeds
@@ -98,3 +99,44 @@ def test_the_nth_mention_of_a_feed_makes_the_nth_shape():
     ]
     with pytest.raises(ir.UsageError, match="'a' 2 shapes, 'b' 3 shapes"):
         _parse_feeds(("a=1", "a=2", "b=1", "b=2", "b=3"))
+
+
+def behind_an_iterator(tf, v1):
+    rows = tf.data.Dataset.from_tensor_slices(v1.placeholder(tf.float32, [None, 4]))
+    iterator = v1.data.Iterator.from_structure(tf.float32, [16, 4])
+    iterator.make_initializer(rows.batch(16, drop_remainder=True), name="start")
+    return iterator.get_next(name="batch")
+
+
+def behind_a_handle(tf, v1):
+    v1.data.make_one_shot_iterator(tf.data.Dataset.from_tensors(tf.ones([16, 4]))).string_handle()
+    return v1.data.Iterator.from_string_handle(v1.placeholder(tf.string, []), tf.float32, [16, 4]).get_next("batch")
+
+
+def behind_a_reader_and_two_queues(tf, v1):
+    _, line = v1.TextLineReader().read(v1.train.string_input_producer(["rows.csv"]))
+    return v1.train.batch([tf.stack(tf.io.decode_csv(line, [0.0] * 4))], 16, name="batch")
+
+
+def behind_a_fed_queue(tf, v1):
+    queue = tf.queue.FIFOQueue(4, [tf.float32], [[16, 4]])
+    tf.group(queue.enqueue(v1.placeholder(tf.float32, [16, 4])), queue.close())
+    return queue.dequeue("batch")
+
+
+def behind_its_own_dataset(tf, v1):
+    return v1.data.make_initializable_iterator(tf.data.Dataset.from_tensors(tf.ones([16, 4])).repeat()).get_next()
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [behind_an_iterator, behind_a_handle, behind_a_reader_and_two_queues, behind_a_fed_queue, behind_its_own_dataset],
+)
+def test_the_step_is_what_follows_an_input_pipeline(pipeline):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        tf.tanh(pipeline(tf, tf.compat.v1), name="y")
+    module = ir.from_bytes(graph.as_graph_def().SerializeToString())
+    assert ir.step(module).roots == ("y",)
+    assert ir.step(module).shapes == ({} if pipeline is behind_its_own_dataset else {"batch:0": Shape([16, 4])})
+    assert run_step(module)["y:0"].shape == run_step(PassManager("default").run(module).module)["y:0"].shape == (16, 4)
