@@ -1,4 +1,7 @@
-"""The command line. Exit status: 0 done, 1 the model or a pass failed, 2 bad usage, 128 + N ended by signal N."""
+"""The command line.
+
+Exit status: 0 done, 1 the model or a pass failed or two models differ, 2 bad usage, 128 + N ended by signal N.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from typing import Any
 
 import click
 
-from passman.cli import calibrate, cost, explain, fuzz, listing, opt, reduce, show
+from passman.cli import calibrate, compare, cost, explain, fuzz, listing, opt, reduce, show
 from passman.cli.arguments import check_arguments
 from passman.cli.terminal import print_error
 from passman.ir import PassmanError, UsageError
@@ -79,6 +82,7 @@ def main(debug: bool) -> None:
 
 for command in (
     opt.opt,
+    compare.compare,
     cost.cost,
     explain.explain,
     show.show,

@@ -48,7 +48,7 @@ def reduce(
 ) -> None:
     """Find the pass that fails on MODEL, shrink MODEL while it still does, and write a test that shows it."""
     from passman import testing  # it imports Hypothesis
-    from passman.clusters.measured.inputs import read_arrays
+    from passman.comparing.inputs import read_arrays
 
     target.cluster()  # refuse a bad one before the work starts
     devices = [name.strip() for name in (target.devices or "").split(",") if name.strip()]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 import numpy as np
 
-from passman.clusters.measured.answers import difference, nudged
+from passman.comparing.rounding import difference, nudged
 from passman.evaluation import Array
 from passman.ir import Module
 from passman.testing import interpreter, tensorflow_runs

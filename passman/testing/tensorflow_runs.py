@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from passman import ir
-from passman.clusters import Settings
-from passman.clusters.measured.programs import Program, program_of
+from passman.comparing.programs import Program, SessionOptions, program_of
 from passman.evaluation import Array
 from passman.ir import Editor, Module, Value, sequencing
 from passman.ir.ops import VARIABLES
@@ -23,9 +22,9 @@ from passman.testing.legality import MARK
 from passman.testing.outcome import Outcome, RunError, Trace
 
 if TYPE_CHECKING:
-    from passman.clusters.measured.sessions import Session
+    from passman.comparing.sessions import Session
 
-_SETTINGS = Settings(disable_optimizer=True)  # its faults are not the pass's
+_OPTIONS = SessionOptions(optimizers=())  # its faults are not the pass's
 
 
 def is_installed() -> bool:
@@ -33,7 +32,7 @@ def is_installed() -> bool:
 
 
 def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trace:
-    from passman.clusters.measured.sessions import as_array  # it imports TensorFlow
+    from passman.comparing.sessions import as_array  # it imports TensorFlow
 
     step, kept = ir.step(module), _fetchable(module) if keeps_values else {}
     with tempfile.TemporaryDirectory() as folder:
@@ -58,10 +57,10 @@ def stored_variables(module: Module) -> Mapping[str, Array]:
 
 @contextlib.contextmanager
 def _session(program: Program) -> Iterator[Session]:
-    from passman.clusters.measured import sessions
+    from passman.comparing import sessions
 
     try:
-        with contextlib.closing(sessions.Session(program, "", _SETTINGS)) as session:
+        with contextlib.closing(sessions.Session(program, _OPTIONS)) as session:
             yield session
     except Exception as error:
         raise RunError(f"in TensorFlow: {sessions.cause_of(error)}") from error

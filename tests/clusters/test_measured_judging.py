@@ -9,9 +9,9 @@ from support import build
 from passman import ir, registry
 from passman.clusters import ClusterError
 from passman.clusters.measured import LocalCluster, RemoteCluster
-from passman.clusters.measured.answers import difference, update_difference
-from passman.clusters.measured.inputs import complete, read_arrays
 from passman.clusters.measured.race import race, summarise
+from passman.comparing.inputs import complete, read_arrays
+from passman.comparing.rounding import difference, update_difference
 
 
 def taking(dtype, shape):
@@ -28,7 +28,7 @@ def test_clusters_load_by_name_and_by_target():
 
 def test_without_tensorflow_the_error_names_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ClusterError, match=r"passman\[tensorflow\]"):
+    with pytest.raises(ClusterError, match=r"passman-tf\[tensorflow\]"):
         LocalCluster().provision()
 
 

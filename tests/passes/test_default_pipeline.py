@@ -7,7 +7,7 @@ from tensorflow_runs import run_step
 
 import passman
 from passman import ir
-from passman.clusters.measured.inputs import complete
+from passman.comparing.inputs import complete
 from passman.ir import steps
 
 

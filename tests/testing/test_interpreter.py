@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from passman import UsageError, ir, testing
-from passman.clusters.measured.answers import difference
+from passman.comparing.rounding import difference
 from passman.testing import interpreter, tensorflow_runs
 from passman.testing.comparing import results
 from passman.testing.generation.strategy import Menu

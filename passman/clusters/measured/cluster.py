@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib.util
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -13,40 +12,32 @@ from attrs import field, validators
 
 from passman.clusters.base import Cluster, ClusterError, Device, Settings
 from passman.clusters.cost import Cost, Span
-from passman.clusters.measured.inputs import Inputs, complete, read_arrays
-from passman.clusters.measured.pool import LoadError, Pool
-from passman.clusters.measured.programs import Program, program_of
+from passman.clusters.measured.original import Candidate, Original
+from passman.clusters.measured.pool import Pool, RunError, session_options
 from passman.clusters.measured.race import race
 from passman.clusters.measured.traces import Trace
-from passman.clusters.measured.worker import WorkerError
-from passman.ir import ModelError, Module, UsageError
+from passman.comparing.inputs import Inputs, of_step, read_arrays
+from passman.comparing.programs import SessionOptions, program_of
+from passman.ir import ModelError, Module, Shape
+from passman.ir.workload import Arrays, Step, current_step, focused, workload
 
 _WITHOUT_WEIGHTS = (
     "peak memory is what a step allocates, without the variables, constants and inputs that it starts with"
 )
 
 
-@attrs.define(eq=False)
-class _Original:
-    module: Module
-    choices: list[Inputs]  # the first that the model accepts is used
-    error: ClusterError | None = None
-
-
-@attrs.frozen(eq=False)
-class _Candidate:
-    module: Module
-    program: Program
-    assumptions: tuple[str, ...]
-
-
 @attrs.define(kw_only=True, eq=False, slots=False)
 class MeasuredCluster(Cluster):
     inputs: Path | None = field(default=None, metadata={"help": "an .npz file of inputs; by default they are made up"})
-    tolerance: float = field(
-        default=1e-4,
+    tolerance: float | None = field(
+        default=None,
+        validator=validators.optional(validators.ge(0)),
+        metadata={"help": "the error allowed, as a fraction of an output's largest value; by default, rounding"},
+    )
+    checking_seconds: float = field(
+        default=30.0,
         validator=validators.ge(0),
-        metadata={"help": "the error allowed, as a fraction of an output's largest value"},
+        metadata={"help": "the most time for trying hard inputs on a candidate that wins"},
     )
     timing_seconds: float = field(
         default=12.0, validator=validators.ge(0), metadata={"help": "the most time for one comparison, after loading"}
@@ -58,8 +49,11 @@ class MeasuredCluster(Cluster):
     settings: Settings = attrs.Factory(Settings)
 
     _current_pool: Pool | None = field(default=None, init=False, repr=False)
-    _original: _Original | None = field(default=None, init=False, repr=False)
+    _model: Module | None = field(default=None, init=False, repr=False)  # as `initialize` got it
+    _originals: dict[str, Original] = field(factory=dict, init=False, repr=False)  # by step
+    _original: Original | None = field(default=None, init=False, repr=False)  # of the step that is being measured
     _failures: dict[str, ClusterError] = field(factory=dict, init=False, repr=False)  # by program
+    _accepted: dict[str, Arrays] = field(factory=dict, init=False, repr=False)
     _devices: Sequence[Device] | None = field(default=None, init=False, repr=False)
     _estimator: Cluster | None = field(default=None, init=False, repr=False)
 
@@ -75,27 +69,31 @@ class MeasuredCluster(Cluster):
 
         if self._estimator is None or self._estimator.settings != self.settings:
             self._estimator = VirtualCluster(map(str, self.device_names), settings=self.settings)
+            self._estimator.is_described = self.is_described
         return self._estimator
+
+    @property
+    def session_options(self) -> SessionOptions:
+        return session_options(self.settings, self._target)
+
+    @property
+    def accepted_inputs(self) -> Mapping[str, Arrays]:
+        """By step, the inputs that the original was seen to run on. They outlast `shutdown`."""
+        return self._accepted
 
     def provision(self) -> None:
         self._pool.start()
 
     def shutdown(self) -> None:
-        pool, self._current_pool, self._original, self._failures = self._current_pool, None, None, {}
+        pool, self._current_pool = self._current_pool, None
+        self._model, self._original, self._originals, self._failures = None, None, {}, {}
         if pool:
             pool.stop()
 
     def initialize(self, module: Module) -> None:
-        if self._original and self._original.module is module:
-            return
-        given = read_arrays(Path(self.inputs), module) if self.inputs else {}
-        choices = [complete(module, given)]
-        if any(array.dtype.kind in "iuO" for key, array in choices[0].arrays.items() if key not in given):
-            choices.append(complete(module, given, cautious=True))
-        self._original, self._failures = _Original(module, choices), {}
-        if self._current_pool:
-            self._current_pool.trim(0)
-            self._current_pool.unstable = None
+        if module is not self._model:
+            self._model, self._originals = module, {}
+            self._turn_to(current_step(module))
 
     def run(self, module: Module) -> Cost:
         [price] = self.compare([module])
@@ -107,16 +105,21 @@ class MeasuredCluster(Cluster):
         self, modules: Sequence[Module], *, budget_seconds: float | None = None, progress: Callable[[str], object] = str
     ) -> list[Cost | ClusterError]:
         deadline = time.monotonic() + (float("inf") if budget_seconds is None else budget_seconds)
-        entries: list[_Candidate | ClusterError] = []
+        if modules:
+            self._turn_to(current_step(modules[0]))
+        entries: list[Candidate | ClusterError] = []
         for number, module in enumerate(modules, 1):
             progress(f"loading candidate {number} of {len(modules)}")
             is_late = number > 2 and time.monotonic() > deadline - self.timing_seconds
             entries.append(self._enter(module, is_late))
-        candidates = {entry.program.key: entry for entry in entries if isinstance(entry, _Candidate)}
+        candidates = {entry.key: entry for entry in entries if isinstance(entry, Candidate)}
         seconds = min(self.timing_seconds, max(deadline - time.monotonic(), self.timing_seconds / 4))
-        prices = self._measure(list(candidates.values()), seconds, progress) | self._failures
+        costs = self._measure(list(candidates.values()), seconds, progress)
+        if costs and self._original:
+            self._vet_winners(self._original, candidates, costs, progress)
+        prices: dict[str, Cost | ClusterError] = {**costs, **self._failures}
         self._pool.trim(self.sessions)
-        return [prices[entry.program.key] if isinstance(entry, _Candidate) else entry for entry in entries]
+        return [prices[entry.key] if isinstance(entry, Candidate) else entry for entry in entries]
 
     @property
     def _target(self) -> str:
@@ -125,31 +128,49 @@ class MeasuredCluster(Cluster):
     @property
     def _pool(self) -> Pool:
         """TensorFlow sizes its thread pools once in a process, so other settings need another worker."""
-        pool = self._current_pool
-        if pool is None or (pool.settings, pool.tolerance) != (self.settings, self.tolerance):
-            if importlib.util.find_spec("tensorflow") is None:
-                raise ClusterError("measuring needs TensorFlow: pip install 'passman-tf[tensorflow]'")
-            if self.settings.timeout_seconds <= 0 or (self.settings.threads is not None and self.settings.threads < 1):
-                raise UsageError("a cluster's threads and timeout_seconds must be more than 0")
+        pool, wanted = self._current_pool, (self.session_options, self.settings.warm_up_steps, self.tolerance)
+        if pool is None or (pool.options, pool.warm_up_steps, pool.tolerance) != wanted:
             if pool:
                 pool.stop()
-            pool = self._current_pool = Pool(self._target, self.settings, self.tolerance)
-            self._failures = {}
+            pool = self._current_pool = Pool(*wanted)
+            self._failures.clear()
         return pool
 
     def _list_devices(self) -> list[Device]:
         devices: list[Device] = self._pool.call("devices")
         return devices
 
-    def _candidate(self, module: Module) -> _Candidate:
-        if self._original is None:
-            inputs = complete(module, read_arrays(Path(self.inputs), module) if self.inputs else {})
-            return _Candidate(module, program_of(module, inputs.arrays), inputs.assumptions)
-        shared = self._original.choices[0]
-        program = program_of(module, complete(module, shared.arrays).arrays, self._original.module)
-        return _Candidate(module, program, shared.assumptions)
+    def _turn_to(self, step: Step) -> None:
+        """Candidates are compared with the original at their own step."""
+        if self._model is None:
+            return
+        if str(step) not in self._originals:
+            is_own = str(step) in map(str, workload(self._model).steps)
+            module = focused(self._model, step if is_own else current_step(self._model))
+            self._originals[str(step)] = Original(module, *self._inputs(module))
+        if (original := self._originals[str(step)]) is not self._original:
+            self._original, self._failures = original, {}
+            if self._current_pool:
+                self._current_pool.unload(list(self._current_pool.first_steps))
 
-    def _enter(self, module: Module, is_late: bool) -> _Candidate | ClusterError:
+    def _inputs(self, module: Module) -> tuple[list[Inputs], list[Inputs]]:
+        """The `inputs` option stands in for a step's requests. Of several steps, it serves those that it fits."""
+        step = current_step(module)
+        if self.inputs:
+            given, shapes = read_arrays(Path(self.inputs), module), step.signature.shapes
+            if all(shapes[key].is_compatible(Shape(array.shape)) for key, array in given.items()):
+                step = attrs.evolve(step, requests=(given,))
+            elif len(workload(module).steps) == 1:
+                step = attrs.evolve(step, requests=(given,), assumptions=())
+        return of_step(focused(module, current_step(module)), step)
+
+    def _candidate(self, module: Module) -> Candidate:
+        if self._original:
+            return self._original.candidate(module)
+        inputs = self._inputs(module)[0][0]
+        return Candidate(module, program_of(module, inputs.arrays), inputs.assumptions)
+
+    def _enter(self, module: Module, is_late: bool) -> Candidate | ClusterError:
         """Load and check a module. When time is up, only one that is loaded already can still take part."""
         pool = self._pool
         try:
@@ -160,42 +181,30 @@ class MeasuredCluster(Cluster):
             return error
         except ModelError as error:
             return ClusterError(str(error))
-        if is_late and candidate.program.key not in pool.first_steps.keys() | self._failures.keys():
+        if is_late and candidate.key not in pool.first_steps.keys() | self._failures.keys():
             return ClusterError("the time budget ran out before it was measured")
         self._load(candidate)
         return candidate
 
     def _load_original(self) -> None:
-        original = self._original
-        while original and self._pool.unstable is None:
-            if original.error:
-                raise original.error
-            try:
-                self._pool.load_original(self._candidate(original.module).program)
-            except LoadError as error:
-                original.error = ClusterError(f"the original model does not run: {error}")
-            except ClusterError as error:
-                if len(original.choices) > 1:
-                    del original.choices[0]
-                else:
-                    hint = "; if made-up inputs are to blame, give real ones as inputs=FILE.npz"
-                    is_made_up = bool(original.choices[0].assumptions)
-                    original.error = ClusterError(f"the original model does not run: {error}{hint * is_made_up}")
+        if original := self._original:
+            original.load(self._pool)
+            self._accepted[str(current_step(original.module))] = original.choices[0].arrays
 
-    def _load(self, candidate: _Candidate) -> None:
-        if candidate.program.key not in self._failures:
+    def _load(self, candidate: Candidate) -> None:
+        if candidate.key not in self._failures:
             try:
                 self._load_original()
                 self._pool.load(candidate.program)
             except ClusterError as error:
-                self._failures[candidate.program.key] = error
+                self._failures[candidate.key] = error
 
     def _measure(
-        self, candidates: list[_Candidate], seconds: float, progress: Callable[[str], object]
-    ) -> dict[str, Cost | ClusterError]:
+        self, candidates: list[Candidate], seconds: float, progress: Callable[[str], object]
+    ) -> dict[str, Cost]:
         """Race the candidates. One that fails is struck off, and the others start again, reloaded if need be."""
         pool = self._pool
-        while running := {c.program.key: c for c in candidates if c.program.key not in self._failures}:
+        while running := {c.key: c for c in candidates if c.key not in self._failures}:
             if lost := [candidate for key, candidate in running.items() if key not in pool.first_steps]:
                 progress("loading again after a crash")
                 self._load(lost[0])
@@ -205,18 +214,37 @@ class MeasuredCluster(Cluster):
                 expected = {key: min(pool.first_steps[key]) for key in running}
                 costs = race(expected, pool.time, seconds, self.stop_early)
                 return {key: self._detail(cost, running[key]) for key, cost in costs.items()}
-            except WorkerError as error:
+            except RunError as error:
                 blamed = [error.culprit] if error.culprit and error.culprit in running else list(running)
                 self._failures |= dict.fromkeys(blamed, error)
                 pool.unload(blamed)
         return {}
 
-    def _detail(self, cost: Cost, candidate: _Candidate) -> Cost:
-        pool, key, assumptions = self._pool, candidate.program.key, list(candidate.assumptions)
+    def _vet_winners(
+        self,
+        original: Original,
+        candidates: Mapping[str, Candidate],
+        costs: dict[str, Cost],
+        progress: Callable[[str], object],
+    ) -> None:
+        """Only a candidate that may be chosen is worth the hard inputs. The first of several is the one to beat."""
+        first = next(iter(candidates))
+        baseline = candidates[first] if len(candidates) > 1 and first in costs else None
+        for key, cost in costs.items():
+            if key == self._pool.original or (baseline and cost.step_seconds >= costs[first].step_seconds):
+                continue
+            progress("trying hard inputs")
+            try:
+                if skipped := original.vet(self._pool, candidates[key], baseline, self.checking_seconds):
+                    note = f"there was no time to try it on {skipped} of the hard inputs"
+                    costs[key] = attrs.evolve(cost, assumptions=(*cost.assumptions, note))
+            except ClusterError as error:
+                self._failures[key] = error
+
+    def _detail(self, cost: Cost, candidate: Candidate) -> Cost:
+        pool, key, assumptions = self._pool, candidate.key, list(candidate.assumptions)
         warm_up = sum(max(0.0, seconds - cost.step_seconds) for seconds in pool.first_steps[key])
-        if unstable := pool.unstable:
-            named = ", ".join(unstable[:3]) + (f" and {len(unstable) - 3} more" if unstable[3:] else "")
-            assumptions.append(f"the original gives other values from run to run, so these are not checked: {named}")
+        assumptions += pool.call("caveats")
         if self.settings.detailed_statistics or self.settings.peak_memory:
             trace: Trace = pool.call("trace", key)
             if self.settings.detailed_statistics:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import pickle
+import pkgutil
 import queue
 import re
 import signal
@@ -13,18 +15,21 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import weakref
 from typing import IO, Any
 
-from passman.clusters.base import ClusterError
+from passman.ir import PassmanError
 
 _MARK = "\0running "
 _PR_SET_PDEATHSIG = 1
 _LOG_TAIL_BYTES = 1 << 16
 _MESSAGE_LENGTH = 400
+_POLL_SECONDS = 2.0
+START_SECONDS = 300.0  # to import TensorFlow, which no model is to blame for
 
 
-class WorkerError(ClusterError):
+class WorkerError(PassmanError):
     """A request failed. `culprit` is the key of the program that was running, if one was."""
 
     def __init__(self, cause: str, culprit: str | None = None) -> None:
@@ -33,27 +38,30 @@ class WorkerError(ClusterError):
 
 
 class Worker:
-    """The parent's end. Each call runs a method of the worker's `Bench`."""
+    """The parent's end. Each call runs a method of the worker's `Host`."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: str = "passman.comparing.host:Host") -> None:
+        """`host` names the class, since importing it imports TensorFlow."""
+        if importlib.util.find_spec("tensorflow") is None:
+            raise WorkerError("running a model needs TensorFlow: pip install 'passman-tf[tensorflow]'")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=_supervise, args=(self._log, self._replies), daemon=True).start()
+        threading.Thread(target=_supervise, args=(host, self._log, self._replies), daemon=True).start()
         started = self._replies.get()
         if isinstance(started, OSError):
             self._log.close()
-            raise ClusterError(f"cannot start a process for TensorFlow: {started}")
+            raise WorkerError(f"cannot start a process for TensorFlow: {started}")
         self.process: subprocess.Popen[bytes] = started
         self.stop = weakref.finalize(self, _stop, self.process, self._log)
 
     def call(self, method: str, *arguments: object, timeout: float) -> Any:
-        """After a crash, a timeout or an interrupt, the worker is stopped."""
+        """`timeout` is for each load or step. After a crash, a timeout or an interrupt, the worker is stopped."""
         assert self.process.stdin is not None
         try:
             with contextlib.suppress(OSError):  # if it has died, the reply says so
                 pickle.dump((method, arguments), self.process.stdin, pickle.HIGHEST_PROTOCOL)
                 self.process.stdin.flush()
-            reply = self._replies.get(timeout=min(timeout, threading.TIMEOUT_MAX))
+            reply = self._await_reply(timeout)
             if reply is None:
                 raise self._crash()
         except queue.Empty:
@@ -69,6 +77,24 @@ class Worker:
             raise WorkerError(cause, culprit)
         return result
 
+    def _await_reply(self, timeout: float) -> Any:
+        """The clock starts again whenever the worker announces a run."""
+        since = time.monotonic()
+        while (left := since + timeout - time.monotonic()) > 0:
+            with contextlib.suppress(queue.Empty):
+                return self._replies.get(timeout=min(left, _POLL_SECONDS))
+            since = max(since, self._last_run()[1])
+        raise queue.Empty
+
+    def _last_run(self) -> tuple[str | None, float]:
+        """The key and the time of the worker's last announcement, if the end of the log still holds it."""
+        runs = re.findall(rf"{_MARK}(\S+) ([0-9.]+)\n", self._log_tail())
+        return (runs[-1][0], float(runs[-1][1])) if runs else (None, 0.0)
+
+    def _log_tail(self) -> str:
+        start = max(0, os.fstat(self._log.fileno()).st_size - _LOG_TAIL_BYTES)
+        return os.pread(self._log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace")
+
     def _crash(self) -> WorkerError:
         culprit, lines = self._last_words()
         status = self.process.returncode
@@ -80,10 +106,7 @@ class Worker:
     def _last_words(self) -> tuple[str | None, list[str]]:
         """The program that the dead worker was running, and what it logged since it began to."""
         self.process.wait()
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-        _, found, tail = self._log.read().decode(errors="replace").rpartition(_MARK)
-        lines = tail.splitlines()
-        return (lines[0], lines[1:]) if found and lines else (None, lines)
+        return self._last_run()[0], self._log_tail().rpartition(_MARK)[2].splitlines()
 
 
 def one_line(text: str) -> str:
@@ -92,9 +115,9 @@ def one_line(text: str) -> str:
     return line if len(line) <= _MESSAGE_LENGTH else f"{line[:_MESSAGE_LENGTH]}..."
 
 
-def _supervise(log: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
+def _supervise(host: str, log: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
     """Start the worker and pass on its replies. Linux ties a child's life to the thread that started it: this one."""
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({host!r})"]
     environment = {"TF_CPP_MIN_LOG_LEVEL": "2", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     try:  # in a session of its own, Ctrl-C reaches only the parent, which then stops it
         pipe = subprocess.PIPE
@@ -129,7 +152,7 @@ def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
             process.stdin.close()
 
 
-def serve() -> None:
+def serve(host: str) -> None:
     """The worker's end."""
     if sys.platform == "linux":  # this works even while TensorFlow holds the interpreter lock
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
@@ -148,17 +171,16 @@ def serve() -> None:
         """The log outlasts a crash, and writing to it wakes no other process in the middle of a measurement."""
         nonlocal running
         running = key
-        os.write(2, f"{_MARK}{key}\n".encode())
+        os.write(2, f"{_MARK}{key} {time.monotonic()}\n".encode())
 
     threading.Thread(target=listen, daemon=True).start()
-    from passman.clusters.measured.bench import Bench
-    from passman.clusters.measured.sessions import cause_of
+    from passman.comparing.sessions import cause_of
 
-    bench = Bench(announce)
+    served = pkgutil.resolve_name(host)(announce)
     while True:
         method, arguments = requests.get()
         try:
-            reply = getattr(bench, method)(*arguments), None, None
+            reply = getattr(served, method)(*arguments), None, None
         except Exception as error:
             reply = None, one_line(cause_of(error)), running  # type: ignore[assignment]
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
