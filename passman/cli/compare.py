@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 )
 @click.option("--save", type=output_file, metavar="FILE.npz", help="Write the smallest input that differs.")
 def compare(target: Target, other: Path, tolerance: float | None, save: Path | None) -> None:
-    """Run MODEL and OTHER in TensorFlow, on the workload and on hard inputs. Exit with 1 unless they agree.
+    """Check that two models agree in TensorFlow, and time both.
+
+    MODEL and OTHER run on the workload and on hard inputs. The exit status is 1 unless they agree.
 
     \b
     passman compare my_model faster --feed image=8,224,224,3
