@@ -32,6 +32,8 @@ def main(folder: Path) -> bool:
         *(run("oracle.py", check, zoo) for check in ("accuracy", "memory", "repricing")),
         run("load.py", zoo / "deep_100000.pb"),
         run("place.py", zoo / "densenet201_train.pb", zoo / "deep_100000.pb"),
+        run("place_by_cost.py"),
+        run("two_workers.py"),
         run("mark.py", zoo),
         run("cycles.py"),
         run("inference.py", "coverage", *sorted(set(zoo.glob("*.pb")) - set(zoo.glob("deep_*")))),

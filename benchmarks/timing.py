@@ -59,9 +59,9 @@ def report(title: str, ratios: Iterable[Ratio], numerator: str = "peer", denomin
     figures = (Column(header, justify="right") for header in (f"{numerator}, ms", f"{denominator}, ms", "ratio"))
     table = Table(title, *figures, "target", box=box.MARKDOWN)
     for ratio in ratios:
-        bounds = [f"{sign} {bound:g}" for sign, bound in [(">=", ratio.at_least), ("<=", ratio.at_most)] if bound]
+        bounds = [f"{sign} {bound:.3g}" for sign, bound in [(">=", ratio.at_least), ("<=", ratio.at_most)] if bound]
         verdict = f"{', '.join(bounds)}: {'met' if ratio.met else 'MISSED'}" if bounds else ""
         times = (f"{1000 * seconds:,.1f}" for seconds in (ratio.numerator, ratio.denominator))
-        table.add_row(ratio.name, *times, f"{ratio.value:,.1f}", verdict)
+        table.add_row(ratio.name, *times, f"{ratio.value:,.{1 + (ratio.value < 10)}f}", verdict)
     Console(width=160, markup=False).print(table)
     return all(ratio.met for ratio in ratios)

@@ -48,8 +48,11 @@ class Result:
 
     @property
     def speed_up(self) -> float | None:
+        """None without both prices, or if either model does not fit in memory and so could not run."""
         before, after = self.cost_before, self.cost_after
-        return before.step_seconds / after.step_seconds if before and after and after.step_seconds else None
+        if not (before and after and after.step_seconds) or before.out_of_memory or after.out_of_memory:
+            return None
+        return before.step_seconds / after.step_seconds
 
     def remarks(self) -> Iterator[Remark]:
         """The remarks of the passes that were kept, in order. Each record has its own, kept or not."""

@@ -41,5 +41,11 @@ def size(nbytes: float) -> str:
     return f"{nbytes:.0f} B"
 
 
+def memory_use(peak: float, limit: float | None) -> str:
+    if not limit:
+        return size(peak)
+    return f"{size(peak)} of {size(limit)}" + f", so {size(peak - limit)} is missing" * (peak > limit)
+
+
 def short_device(name: str) -> str:
     return name.replace("/job:localhost/replica:0/task:0/device:", "")

@@ -33,8 +33,9 @@ STABLE = (
 MODULES = re.findall(r"^\| `(passman[\w.]*)` \|", STABLE, re.MULTILINE)
 # Only passman makes these, so their constructors are free to change.
 HANDED_OUT = """Body CallGroups Conflict Context CycleError DagState DeviceClash Diagnosis Editor Explanation Failure
-    Finding FuzzSummary Implementation Match Op Outcome PassError Pattern Placement PlacementError Port Ports
-    PossibleDevices Record Result Site Step Tally Transfer UnknownNodeError XlaCluster""".split()  # noqa: SIM905
+    Finding FuzzSummary Group Implementation Match Memory Op Outcome Partition PassError Pattern Placement
+    PlacementError Port Ports PossibleDevices Record Result Site Step Tally Transfer UnknownNodeError
+    Variable XlaCluster""".split()  # noqa: SIM905
 # Members that other parts of passman need, but that are not promised to users.
 INTERNAL = {
     "ArgDef": "dtypes",
@@ -47,13 +48,15 @@ INTERNAL = {
     "Failure": "cluster inputs kind",
     "Function": "origin",
     "Graph": "analyses with_same_edges",
-    "Group": "is_transparent leaves may_undo",
+    "Group": "is_transparent leaves may_undo number",
     "Link": "joins",
     "Module": "analyses custom_gradients origin presumed_fetches",
     "Node": "origin",
+    "Partition": "assignment space written",
     "Pattern": "bind mentioned_ops names ops parts",
-    "Placement": "device",
+    "Placement": "called_on device",
     "Record": "sources",
+    "Variable": "entry initializer places reads restores writes",
 }
 OPERATORS = {f"__{name}__" for name in ("call", "contains", "enter", "exit", "getitem", "iter", "len", "or")}
 

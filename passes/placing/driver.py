@@ -7,7 +7,7 @@ import numpy as np
 from passman import Context, Cost, ModelError, Reason, ir
 from passman.ir.workload import Step, focused, workload
 from passman.partitioning.partition import Partition, simulation_of
-from passman.passes.placing.reasons import Reasons, memory_use, refusal
+from passman.passes.placing.reasons import Reasons, peaks, refusal
 from passman.passes.placing.search import search
 from passman.wording import duration
 
@@ -47,10 +47,9 @@ class Driver:
         if not after.beats(before, _MARGIN):
             context.remark(KEPT)
             return module
-        devices = self._cluster.devices
-        use = memory_use(after, devices)
-        if overfull := [device for device in devices if str(device.name) in before.out_of_memory]:
-            context.remark(MADE_TO_FIT, lack=memory_use(before, overfull), use=use)
+        use = peaks(after, after.peak_bytes)
+        if before.out_of_memory:
+            context.remark(MADE_TO_FIT, lack=peaks(before, before.out_of_memory), use=use)
         else:
             context.remark(SPREAD, before=duration(before.step_seconds), after=duration(after.step_seconds), use=use)
         context.remark_lazily(Reasons(partition).remarks)

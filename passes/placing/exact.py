@@ -21,6 +21,13 @@ def log_placements(level: Level) -> float:
     return float(np.log(level.allowed.sum(axis=1)).sum())
 
 
+def cannot_fit(problem: Problem) -> bool:
+    """Whether memory is missing wherever the groups that have a choice go."""
+    allowed = problem.allowed
+    fixed = np.where(allowed.sum(axis=1) == 1, allowed.argmax(axis=1), _OPEN).astype(np.int32)
+    return bool(_least_missing(problem, fixed) > 0)
+
+
 def best_of_all(problem: Problem, level: Level, incumbent: Ids, trials: float) -> Ids:
     """The best placement of the level's bundles, or `incumbent`. It gives up after the time of so many simulations."""
     choices = level.allowed.sum(axis=1)

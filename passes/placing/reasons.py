@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from passman import Reason, Remark
-from passman.clusters import Cost, Device
+from passman.clusters import Cost
 from passman.partitioning import Group, Partition
 from passman.placement import place
 from passman.placement.steps import Words
-from passman.wording import duration, short_device, size, some
+from passman.wording import duration, memory_use, short_device, size, some
 
 PLACED = Reason("placed-by-cost", "runs on {device}: {why}")
 
@@ -66,28 +66,28 @@ class Reasons:
                 change = moved.step_seconds - now.step_seconds
                 effect = f"make the step {duration(abs(change))} {'longer' if change > 0 else 'shorter'}"
                 effects = [effect if abs(change) >= 1e-7 else "not change the step time"]
-                effects += (f"overfill {name} by {size(nbytes)}" for name, nbytes in _missing(self._partition, moved))
+                for name in moved.out_of_memory:
+                    excess = moved.peak_bytes[name] - moved.limit_bytes[name]
+                    effects.append(f"overfill {short_device(name)} by {size(excess)}")
                 yield f"moving it to {short_device(str(device))} would {' and '.join(effects)}"
 
 
-def memory_use(cost: Cost, devices: Iterable[Device]) -> str:
-    def has(device: Device) -> str:
-        return f"of {size(device.memory_bytes)}" if device.memory_bytes else "whose memory was not given"
+def peaks(cost: Cost, devices: Iterable[str]) -> str:
+    def has(device: str) -> str:
+        return f"of {size(cost.limit_bytes[device])}" if device in cost.limit_bytes else "whose memory was not given"
 
-    used = ((device, cost.peak_bytes[str(device.name)]) for device in devices)
-    return ", ".join(f"{size(n)} on {short_device(str(device.name))} ({has(device)})" for device, n in used if n)
+    used = ((device, cost.peak_bytes[device]) for device in devices)
+    return ", ".join(f"{size(nbytes)} on {short_device(device)} ({has(device)})" for device, nbytes in used if nbytes)
 
 
 def refusal(partition: Partition, cost: Cost) -> str:
     """`cost` is that of the placement that came nearest to fitting."""
     space, nodes = partition.space, partition.space.problem.nodes
     lines = ["the model does not fit in memory. In simulation, the nearest placement that was found needs:"]
-    for device in space.cluster.devices:
-        peak, limit = cost.peak_bytes[str(device.name)], device.memory_bytes
-        verdict = (
-            "" if limit is None else f" of {size(limit)}" + f", so {size(peak - limit)} is missing" * (peak > limit)
-        )
-        lines.append(f"{short_device(str(device.name))}: {size(peak)}{verdict}")
+    for device, peak in cost.peak_bytes.items():
+        lines.append(f"{short_device(device)}: {memory_use(peak, cost.limit_bytes.get(device))}")
+    if nodes.stored.sum() > (room := space.problem.machine.limit.sum()):
+        lines.append(f"the weights alone take {size(nodes.stored.sum())}, and the devices have {size(room)} in all")
     overfull = np.array([str(name) in cost.out_of_memory for name in space.devices])[partition.assignment[nodes.group]]
     nbytes = (nodes.stored + nodes.nbytes + nodes.scratch) * overfull
     lines.append("the largest tensors where memory is missing:")
@@ -108,9 +108,3 @@ def _describe(partition: Partition, n: int) -> str:
     if group.weight_bytes > nodes.stored[n]:
         notes.append(f"tied to {size(group.weight_bytes - nodes.stored[n])} of other weights")
     return ", ".join(notes)
-
-
-def _missing(partition: Partition, cost: Cost) -> Iterator[tuple[str, int]]:
-    for device in partition.space.cluster.devices:
-        if device.memory_bytes and (name := str(device.name)) in cost.out_of_memory:
-            yield short_device(name), cost.peak_bytes[name] - device.memory_bytes

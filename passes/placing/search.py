@@ -35,6 +35,8 @@ def search(problem: Problem, start: Ids, effort: float = 1.0) -> Ids:
         return sorted(distinct.values(), key=lambda assignment: score(problem, assignment))
 
     starts = best_first(itertools.chain([start], _starts(problem, hierarchy, start)))[:_STARTS_TO_REFINE]
+    if exact.cannot_fit(problem):
+        return starts[0]
     best = best_first(refine(problem, hierarchy, each, trials // (2 * len(starts)), draw) for each in starts)[0]
     # Few groups, or few layers with their weights, are searched in full. Otherwise only the outline is.
     if small := next((level for level in hierarchy[:2] if exact.log_placements(level) <= _FEW_PLACEMENTS), None):

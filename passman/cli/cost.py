@@ -16,7 +16,7 @@ from passman.cli.terminal import print_assumptions, print_table, progress, say
 from passman.clusters import Cost, Span
 from passman.reports import cost_to_json, write_trace
 from passman.reports.files import check_side_file
-from passman.wording import duration, short_device, size
+from passman.wording import duration, memory_use, short_device
 
 _SHOWN = 8
 
@@ -56,8 +56,9 @@ def _print(price: Cost) -> None:
     if price.warm_up_seconds:
         say(f"Warm-up, once: {duration(price.warm_up_seconds)}")
     for device, nbytes in price.peak_bytes.items():
-        excess = ", which is more than it has" * (device in price.out_of_memory)
-        say(f"Peak memory on {short_device(device)}: {size(nbytes)}{excess}", "red" if excess else "")
+        is_overfull, limit = device in price.out_of_memory, price.limit_bytes.get(device)
+        use = memory_use(nbytes, limit) + ", which is more than it has" * (is_overfull and not limit)
+        say(f"Peak memory on {short_device(device)}: {use}", "red" if is_overfull else "")
     if spans := [span for span in price.timeline if not span.is_call]:
         _print_ops(spans)
     if path := [span for span in spans if span.is_critical]:

@@ -27,6 +27,7 @@ class Span:
     is_compiled: bool = field(default=False, kw_only=True)  # whether it is inside an XLA cluster
     is_call: bool = field(default=False, kw_only=True)  # whether its time is that of deeper spans
     live_bytes: int | None = field(default=None, kw_only=True)  # in use on its device while it runs
+    nbytes: int | None = field(default=None, kw_only=True)  # the size of the tensor, for a transfer
 
 
 @attrs.frozen
@@ -35,6 +36,7 @@ class Cost:
 
     step_seconds: float
     peak_bytes: Mapping[str, int] = field(factory=dict, kw_only=True)  # by device
+    limit_bytes: Mapping[str, int] = field(factory=dict, kw_only=True)  # for each device whose memory is known
     out_of_memory: tuple[str, ...] = field(default=(), kw_only=True)  # the devices on which the step does not fit
     warm_up_seconds: float = field(default=0.0, kw_only=True)  # spent once, mostly compiling, and not part of a step
     # Half the width of an interval that very likely holds the true step time.

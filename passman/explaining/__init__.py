@@ -1,7 +1,7 @@
 """Why each node of a model ended as it did, and a diagnosis of the whole. All of it is read from a `Result`."""
 
 from passman.explaining.diagnosing import diagnose
-from passman.explaining.facts import Diagnosis, Explanation, Finding, Location, Tally, Transfer, XlaCluster
+from passman.explaining.facts import Diagnosis, Explanation, Finding, Location, Memory, Tally, Transfer, XlaCluster
 from passman.explaining.nodes import explain
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Explanation",
     "Finding",
     "Location",
+    "Memory",
     "Tally",
     "Transfer",
     "XlaCluster",

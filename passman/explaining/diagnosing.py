@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from passman.explaining.compiling import Judge, Outcome, anonymous, cluster_size
-from passman.explaining.facts import Diagnosis, Location, Tally, Transfer, XlaCluster
+from passman.explaining.facts import Diagnosis, Location, Memory, Tally, Transfer, XlaCluster
 from passman.explaining.nodes import Explainer
 from passman.explaining.stages import OUTLINING, PLACING, Event, Place, Topic, node_at
 from passman.explaining.timing import LANE_ARROW, Timing, Timings, is_transfer
@@ -47,6 +47,7 @@ def diagnosis_of(explainer: Explainer) -> Diagnosis:
         recompilations=again if tried.last(OUTLINING) or not clusters else None,
         transfers=tuple(sorted(_transfers(timing), key=lambda transfer: -transfer.seconds)) if timing else None,
         unmet_pins=_tallies(_unmet_pins(kept), _pin) if kept.last(PLACING) else None,
+        memory=tuple(_memory(explainer.timings, kept)) or None,
     )
 
 
@@ -118,12 +119,19 @@ def _pin(case: _Case) -> Hashable:
 
 
 def _transfers(timing: Timing) -> Iterator[Transfer]:
-    seconds = defaultdict[tuple[str, str | None, str], float](float)
+    routes = defaultdict(list)
     for span in filter(is_transfer, timing.cost.timeline):
-        seconds[span.node, span.function, span.device] += span.seconds
-    for (tensor, function, lane), total in seconds.items():
+        routes[span.node, span.function, span.device].append(span)
+    for (tensor, function, lane), spans in routes.items():
         source, _, target = lane.partition(LANE_ARROW)
-        yield Transfer(tensor, function, source, target, total)
+        yield Transfer(tensor, function, source, target, sum(span.seconds for span in spans), spans[0].nbytes)
+
+
+def _memory(timings: Timings, kept: Trail) -> Iterator[Memory]:
+    before, after = timings.with_peaks(kept.start), timings.with_peaks(kept.end)
+    if after:
+        for device, peak in after.peak_bytes.items():
+            yield Memory(device, before.peak_bytes.get(device) if before else None, peak, after.limit_bytes.get(device))
 
 
 def _tallies(cases: Iterable[_Case], key: Callable[[_Case], Hashable]) -> tuple[Tally, ...]:

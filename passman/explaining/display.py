@@ -8,8 +8,8 @@ from typing import TypeAlias, TypeVar
 
 import attrs
 
-from passman.explaining.facts import Diagnosis, Explanation, Finding, Location, Tally, Transfer, XlaCluster
-from passman.wording import duration, one_line, short_device, some
+from passman.explaining.facts import Diagnosis, Explanation, Finding, Location, Memory, Tally, Transfer, XlaCluster
+from passman.wording import duration, one_line, short_device, size, some
 
 MOST_ROWS = 8
 TEXT_COLUMN = 18  # where the text of an explanation starts, after its labels
@@ -19,7 +19,8 @@ _CELL = "text-align:left;vertical-align:top;white-space:pre-wrap"
 
 _TIMED = ("name", ">nodes", ">compiled", ">uncompiled", "ops")
 _TALLIED = (">nodes", "ops", "for example")
-_ROUTED = ("tensor", "from", "to", ">time")
+_ROUTED = ("tensor", "from", "to", ">size", ">time")
+_PEAKS = ("device", ">in the input", ">in the output", ">limit", "")
 
 T = TypeVar("T")
 Headers: TypeAlias = tuple[str, ...]
@@ -70,6 +71,7 @@ def diagnosis_tables(diagnosis: Diagnosis, most: int = MOST_ROWS) -> list[Table]
         table(f"Ops that cut XLA clusters{tried}", _TALLIED, diagnosis.cuts, _tally_row),
         table(f"Nodes of the step that are not compiled{tried}", _TALLIED, diagnosis.uncompiled, _tally_row),
         _noted(again, _advice(diagnosis.recompilations[0]) if diagnosis.recompilations else None),
+        table("Peak memory", _PEAKS, diagnosis.memory, _memory_row, "a cluster that gives it"),
         table("Costliest transfers", _ROUTED, diagnosis.transfers, _transfer_row, "a timeline"),
         table("Pins that this cluster cannot meet", _TALLIED, diagnosis.unmet_pins, _tally_row, "place"),
     ]
@@ -136,7 +138,17 @@ def _cluster_row(cluster: XlaCluster) -> Row:
 
 def _transfer_row(transfer: Transfer) -> Row:
     ends = map(short_device, (transfer.source, transfer.target))
-    return Location(transfer.tensor, transfer.function), *ends, duration(transfer.seconds)
+    return Location(transfer.tensor, transfer.function), *ends, _size(transfer.nbytes), duration(transfer.seconds)
+
+
+def _memory_row(memory: Memory) -> Row:
+    excess = memory.peak_bytes - (memory.limit_bytes or memory.peak_bytes)
+    sizes = map(_size, (memory.peak_bytes_before, memory.peak_bytes, memory.limit_bytes))
+    return short_device(memory.device), *sizes, f"{size(excess)} is missing" * (excess > 0)
+
+
+def _size(nbytes: int | None) -> str:
+    return "-" if nbytes is None else size(nbytes)
 
 
 def _tally_row(tally: Tally) -> Row:

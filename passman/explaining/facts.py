@@ -92,6 +92,17 @@ class Transfer:
     source: str
     target: str
     seconds: float
+    nbytes: int | None = None
+
+
+@attrs.frozen
+class Memory:
+    """The peak on one device, in the input model and in the result."""
+
+    device: str
+    peak_bytes_before: int | None
+    peak_bytes: int
+    limit_bytes: int | None
 
 
 @attrs.frozen(kw_only=True)
@@ -107,6 +118,7 @@ class Diagnosis:
     recompilations: tuple[Finding, ...] | None  # None if XLA clusters were only marked
     transfers: tuple[Transfer, ...] | None  # None if the cluster gives no timeline
     unmet_pins: tuple[Tally, ...] | None  # None if no pass placed the model
+    memory: tuple[Memory, ...] | None = None  # by device; None if the cluster gives no peaks
 
     def __str__(self) -> str:
         from passman.explaining import display

@@ -38,6 +38,11 @@ class Timings:
             self._known[id(module)] = next((Timing(cost) for cost in costs if cost.timeline), None)
         return self._known[id(module)]
 
+    def with_peaks(self, module: Module) -> Cost | None:
+        """Simulated peaks are preferred to measured ones, which leave out the weights."""
+        costs = (cost for cost in self._costs(module) if cost.peak_bytes)
+        return min(costs, key=lambda cost: cost.is_measured, default=None)
+
     def last_seen(self, fate: Fate, trail: Trail) -> Timing | None:
         return self.of(trail.last_module(fate))
 

@@ -38,6 +38,7 @@ class Space:
 
     def __init__(self, module: ir.Module, cluster: VirtualCluster, step: Step) -> None:
         self.module, self.cluster, self.devices = module, cluster, cluster.device_names
+        self.limits = {str(device.name): device.memory_bytes for device in cluster.devices if device.memory_bytes}
         self.flat = flatten(focused(module, step))
         runs = solo_runs(infer_step(self.flat.module, unknown_dim=1), cluster)
         self.rules = constraints(self.flat, runs[0].nodes, self.devices)
@@ -96,10 +97,10 @@ class Partition:
     @functools.cached_property
     def cost(self) -> Cost:
         """The simulated step time and peak memory."""
-        found, limits = price(self.space.problem, self.assignment), self.space.problem.machine.limit
+        found = price(self.space.problem, self.assignment)
         peaks = dict(zip(map(str, self.space.devices), map(int, found.peak_bytes), strict=True))
-        overfull = tuple(name for (name, peak), limit in zip(peaks.items(), limits, strict=True) if peak > limit)
-        return Cost(found.seconds, peak_bytes=peaks, out_of_memory=overfull)
+        overfull = tuple(name for name, limit in self.space.limits.items() if peaks[name] > limit)
+        return Cost(found.seconds, peak_bytes=peaks, limit_bytes=self.space.limits, out_of_memory=overfull)
 
     @property
     def module(self) -> ir.Module:

@@ -12,6 +12,7 @@ from passman.clusters import ClusterError, Cost
 from passman.ir import Module
 from passman.remarks import Reason, Remark
 from passman.results import PassError, Record
+from passman.wording import short_device
 
 if TYPE_CHECKING:
     from passman.manager import Context
@@ -20,7 +21,7 @@ CHOSEN = Reason("chosen", "{candidate} was kept: {how} {after:.3g} ms a step, ag
 NOT_CHEAPER = Reason(
     "not-cheaper", "{candidate} was undone: {how} {after:.3g} ms a step, against {before:.3g} for {winner}"
 )
-TOO_LARGE = Reason("out-of-memory", "{candidate} was undone: it no longer fits on {devices}")
+TOO_LARGE = Reason("out-of-memory", "{candidate} was undone: it does not fit on {devices}")
 DROPPED = Reason("dropped", "{candidate} was dropped: {cause}")
 NOTHING_NEW = Reason("nothing-new", "{candidate} was undone: it came to the same model as an earlier candidate")
 BEATEN = Reason("beaten", "{candidate} gave way to {winner}")
@@ -118,9 +119,9 @@ class Contest:
             return DROPPED, {"cause": str(loser.failure or loser.price)}
         if loser.price is None:
             return NOTHING_NEW, {}
-        if loser.price.out_of_memory:
-            return TOO_LARGE, {"devices": ", ".join(loser.price.out_of_memory)}
         rival = winner.price if isinstance(winner.price, Cost) else None
+        if loser.price.out_of_memory and not (rival and rival.out_of_memory):
+            return TOO_LARGE, {"devices": ", ".join(map(short_device, loser.price.out_of_memory))}
         if rival is None or rival.is_measured != loser.price.is_measured:  # it was not a finalist
             rival = self.context.estimate(winner.module) or loser.price
         return NOT_CHEAPER, {"winner": winner.label, **_figures(loser.label, loser.price, rival)}

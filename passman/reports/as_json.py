@@ -53,6 +53,7 @@ def cost_to_json(cost: Cost) -> dict[str, Any]:
         "warm_up_seconds": cost.warm_up_seconds,
         "measured": cost.is_measured,
         "peak_bytes": dict(cost.peak_bytes),
+        "limit_bytes": dict(cost.limit_bytes),
         "out_of_memory": list(cost.out_of_memory),
         "assumptions": list(cost.assumptions),
     }

@@ -28,4 +28,6 @@ def _gain(result: Result) -> str:
     if not (before and after):
         return ""
     how = "Measured" if after.is_measured else "Predicted"
+    if before.out_of_memory:
+        return f"The input does not fit in memory. {how} step of the output: {duration(after.step_seconds)}."
     return f"{how} step: {duration(before.step_seconds)} before, {duration(after.step_seconds)} after."

@@ -18,4 +18,4 @@ def test_the_example_plugin_installs_and_passes_its_own_tests(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "4 passed" in done.stdout
+    assert "5 passed" in done.stdout

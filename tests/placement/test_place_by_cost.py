@@ -69,6 +69,26 @@ def test_a_model_that_cannot_fit_is_refused_with_what_is_missing():
     assert "1.1 GB 'tower0/layer" in text
 
 
+def test_weights_that_outweigh_all_memory_are_refused_without_a_search(monkeypatch):
+    monkeypatch.delattr("passman.passes.placing.search.refine")
+    with pytest.raises(passman.PassError, match=r"weights alone take 32.2 GB, and the devices have 32.0 GB"):
+        place(models.chain(30), VirtualCluster(models.TWO_T4S[1:]))
+
+
+def test_the_default_pipeline_makes_a_model_fit_and_claims_no_speed_up():
+    result = passman.PassManager("default", T4S).run(models.chain(22))
+    assert not result.cost_after.out_of_memory and result.speed_up is None
+    diagnosis = explaining.diagnose(result)
+    [first] = (memory for memory in diagnosis.memory if memory.device == GPU0)
+    assert first.peak_bytes <= first.limit_bytes == 16e9 < first.peak_bytes_before
+    assert [each.nbytes for each in diagnosis.transfers] == [32 * WIDE * 4]
+
+
+def test_an_alternative_is_too_large_only_beside_a_winner_that_fits():
+    result = passman.PassManager("keep-if-cheaper{margin=0.5}(mark-for-compilation)", T4S).run(models.chain(22))
+    assert [remark.reason.code for remark in result.remarks()] == ["not-cheaper"]
+
+
 def test_pins_hold_even_if_the_model_then_cannot_fit():
     edit = models.chain(16).body().edit()
     for node in edit.body:

@@ -27,6 +27,20 @@ def test_the_pass_survives_fuzzing():
     testing.fuzz("absorb-negation", ops=["Neg>AddV2", "Neg>Sub"], examples=50)
 
 
+def test_two_layers_that_overfill_one_card_get_one_each():
+    module = ir.parse("""
+    x = Placeholder() {dtype=float32, shape=[1,50000]}
+    w1 = Const() {value=float32[50000,50000](0.5, ...)}
+    h = MatMul(x, w1)
+    w2 = Const() {value=float32[50000,50000](0.25, ...)}
+    y = MatMul(h, w2)
+    fetch y
+    """)
+    result = passman.PassManager("split-in-two", 'virtual{devices=["GPU:0", "GPU:1"], gpu=t4}').run(module)
+    assert result.cost_before.out_of_memory and not result.cost_after.out_of_memory
+    assert [result.module.graph[name].device.id for name in ("w1", "h", "w2", "y")] == [0, 0, 1, 1]
+
+
 def test_the_pipeline_pays_on_the_cluster():
     manager = passman.PassManager("tidy", "dispatch{microseconds=3}")
     result = manager.run(ir.parse(MODEL + "z = Sub(x, minus_y)\nfetch z"))

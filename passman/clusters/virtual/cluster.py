@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
@@ -64,11 +63,13 @@ class VirtualCluster(Cluster):
         top = simulator.run(facts)
         stored, device = top.stored, top.nodes.device
         host_seconds = float(simulation.host_seconds(facts, self.hardware)[np.arange(len(device)), device].sum())
-        peaks = list(zip(self.devices, map(int, stored + top.live.max(axis=1)), strict=True))
+        peaks = dict(zip(map(str, self.device_names), map(int, stored + top.live.max(axis=1)), strict=True))
+        limits = {str(device.name): device.memory_bytes for device in self.devices if device.memory_bytes}
         return Cost(
             top.seconds + host_seconds + max(profile.step_seconds for profile in top.nodes.profiles),
-            peak_bytes={str(device.name): peak for device, peak in peaks},
-            out_of_memory=tuple(str(device.name) for device, peak in peaks if peak > (device.memory_bytes or math.inf)),
+            peak_bytes=peaks,
+            limit_bytes=limits,
+            out_of_memory=tuple(name for name, limit in limits.items() if peaks[name] > limit),
             warm_up_seconds=sum(run.nodes.compile_seconds for run in simulator.runs.values()),
             assumptions=(*self._sources(), *_unknown_feeds(step), *_in_words(simulator.assumptions)),
             make_timeline=functools.partial(timeline.spans, top, stored, flat),

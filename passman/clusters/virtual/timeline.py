@@ -95,7 +95,8 @@ def _spans(run: Run, held: Floats, start: float, times: float, depth: int, is_cr
     for transfer in run.plan.transfers:
         link, task = f"{names[transfer.source]} -> {names[transfer.target]}", transfer.task
         at, seconds = float(starts[task]), float(times * run.plan.tasks.seconds[task])
-        yield span(str(transfer.value), "transfer", link, at, seconds, is_critical=bool(critical[task]))
+        name, nbytes = str(transfer.value), int(transfer.nbytes)
+        yield span(name, "transfer", link, at, seconds, is_critical=bool(critical[task]), nbytes=nbytes)
 
 
 def _entries(run: Run) -> Iterator[tuple[int, int, float, float]]:
