@@ -40,6 +40,10 @@ class Plugin:
     package: str
     _entry_point: metadata.EntryPoint
 
+    def is_from(self, package: str) -> bool:
+        """A package goes by its distribution's name or by its import name, which differ for passman itself."""
+        return package in ("", self.package, self._entry_point.module.partition(".")[0])
+
     def load(self) -> Any:
         try:
             return self._entry_point.load()
@@ -60,7 +64,7 @@ def plugins(*groups: str) -> dict[str, list[Plugin]]:
 def find(name: str, what: str, *groups: str, prefer: str = "") -> Plugin:
     """The plugin called `name`, or `package:name` where two packages use that name and neither is `prefer`."""
     package, _, short = name.rpartition(":")
-    owners = [plugin for plugin in plugins(*groups).get(short, ()) if package in ("", plugin.package)]
+    owners = [plugin for plugin in plugins(*groups).get(short, ()) if plugin.is_from(package)]
     owners = [plugin for plugin in owners if plugin.package == prefer] or owners
     if not owners:
         hint = suggest(short, plugins(*groups)) or "; `passman passes` lists them"

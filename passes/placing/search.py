@@ -24,7 +24,7 @@ _LEVELS_TO_START_FROM, _STARTS_TO_REFINE = 6, 3
 
 
 def search(problem: Problem, start: Ids, effort: float = 1.0) -> Ids:
-    """The best assignment found, which is no worse than `start`. It may still not fit."""
+    """The best assignment found, which may still not fit. If it does, it is no worse than `start`."""
     if (problem.allowed.sum(axis=1) == 1).all():
         return start
     size, hierarchy, draw = len(problem.nodes.group) + len(problem.edges.source), levels(problem), random.Random(0)
@@ -34,9 +34,9 @@ def search(problem: Problem, start: Ids, effort: float = 1.0) -> Ids:
         distinct = {assignment.tobytes(): assignment for assignment in assignments}
         return sorted(distinct.values(), key=lambda assignment: score(problem, assignment))
 
-    starts = best_first(itertools.chain([start], _starts(problem, hierarchy, start)))[:_STARTS_TO_REFINE]
     if exact.cannot_fit(problem):
-        return starts[0]
+        return best_first(first_placements(problem, hierarchy[0]))[0]
+    starts = best_first(itertools.chain([start], _starts(problem, hierarchy, start)))[:_STARTS_TO_REFINE]
     best = best_first(refine(problem, hierarchy, each, trials // (2 * len(starts)), draw) for each in starts)[0]
     # Few groups, or few layers with their weights, are searched in full. Otherwise only the outline is.
     if small := next((level for level in hierarchy[:2] if exact.log_placements(level) <= _FEW_PLACEMENTS), None):

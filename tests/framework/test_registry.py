@@ -94,10 +94,10 @@ def test_a_broken_plugin_breaks_only_itself(code, install):
 
 def test_a_name_clash_names_both_owners_and_either_can_be_chosen(install):
     install("acme", GOOD, passes={"prune": "tidy"})
-    with pytest.raises(UsageError, match="acme:prune or passman:prune"):
+    with pytest.raises(UsageError, match="acme:prune or passman-tf:prune"):
         passman.pipeline("prune")
-    assert str(passman.pipeline("acme:prune{level=1},passman:prune")) == "acme:prune{level=1},passman:prune"
-    assert "prune (acme; clashes with passman, so write acme:prune)" in listed("prune")
+    assert str(passman.pipeline("acme:prune{level=1},passman:prune")) == "acme:prune{level=1},passman-tf:prune"
+    assert "prune (acme; clashes with passman-tf, so write acme:prune)" in listed("prune")
     assert "sinks" not in listed("acme:prune")
 
 
@@ -119,7 +119,7 @@ def test_every_built_in_is_listed_and_sound():
     output = listed()
     for group in ("passes", "pipelines", "implementations", "clusters"):
         assert f"{group.title()}\n" in output
-        assert all(f"  {name} (passman)\n" in output for name in registry.plugins(f"passman.{group}"))
+        assert all(f"  {name} (passman-tf)\n" in output for name in registry.plugins(f"passman.{group}"))
     assert "broken: " not in output
 
 

@@ -132,7 +132,7 @@ def _expandable(body: Body) -> Iterator[tuple[int, Function]]:
     for n in np.flatnonzero(index.is_op(graph, calls.PARTITIONED_CALLS)).tolist():
         node = graph.nodes[n]
         callee = calls.callee(module, node)
-        is_whole = compiles(module, node) or node.name in graph.feeds
+        is_whole = compiles(module, node) or "_XlaCluster" in node.attrs or node.name in graph.feeds
         if callee and callee.name in _plain_functions(module) and not is_whole:
             yield n, module.functions[callee.name]
 
