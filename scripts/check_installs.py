@@ -1,6 +1,6 @@
 """Install the committed passman in each supported way, and optimise the example model from another folder.
 
-    python scripts/check_installs.py [--python PATH]... [--way wheel|sdist|git]... [--tensorflow]
+    python scripts/check_installs.py [--python PATH]... [--way wheel|sdist|git]... [--tensorflow] [--lowest]
 
 Each Python gets a fresh environment without TensorFlow, and each way an empty Numba cache. The wheel also runs from a
 read-only installation, with and without a home folder. As root, whom permissions do not bind, those runs are made as
@@ -8,6 +8,7 @@ read-only installation, with and without a home folder. As root, whom permission
 """
 
 import argparse
+import configparser
 import os
 import pwd
 import subprocess
@@ -33,6 +34,22 @@ def requirements(clone: Path) -> dict[str, str]:
     run(sys.executable, "-m", "build", "--outdir", dist, clone)
     wheel, sdist = (str(*dist.glob(pattern)) for pattern in ("*.whl", "*.tar.gz"))
     return {"wheel": wheel, "sdist": sdist, "git": f"git+{clone.as_uri()}"}
+
+
+def lowest_versions(clone: Path) -> list[str]:
+    """Each dependency at the lower bound that setup.cfg declares."""
+    setup = configparser.ConfigParser()
+    setup.read(clone / "setup.cfg")
+    return [requirement.replace(">=", "==") for requirement in setup["options"]["install_requires"].split()]
+
+
+def check_lowest(python: str, wheel: str, clone: Path, venv: Path) -> None:
+    """The tests that need TensorFlow skip themselves: it asks for newer versions than passman does."""
+    run(python, "-m", "venv", venv)
+    run(venv / "bin" / "pip", "install", wheel, "pytest", *lowest_versions(clone))
+    optimise("lowest versions", venv, clone / "examples" / "model.pb", venv)
+    run(venv / "bin" / "pytest", "-q", "--ignore=tests/test_installs.py", "tests", cwd=clone)
+    print("lowest versions: the tests pass")
 
 
 def optimise(title: str, venv: Path, model: Path, cache: Path, **options: object) -> None:
@@ -90,6 +107,7 @@ def main() -> None:
     parser.add_argument("--python", action="append", help="default: this one")
     parser.add_argument("--way", action="append", choices=WAYS, help="default: all")
     parser.add_argument("--tensorflow", action="store_true", help="add the tensorflow extra at the end, and run again")
+    parser.add_argument("--lowest", action="store_true", help="also test the lowest declared dependencies")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
@@ -99,6 +117,8 @@ def main() -> None:
         for number, python in enumerate(given.python or [sys.executable]):
             ways = {way: built[way] for way in given.way or WAYS}
             check(python, ways, given.tensorflow, model, scratch / f"venv{number}")
+        if given.lowest:
+            check_lowest(sys.executable, built["wheel"], scratch / "clone", scratch / "lowest")
 
 
 if __name__ == "__main__":

@@ -50,10 +50,6 @@ def checkpoint_prefix(model: Path, *, is_folder: bool) -> Path:
     return model.with_name(_MODEL_SUFFIX.sub("", model.name) or model.name)
 
 
-def has_checkpoint(folder: Path | None) -> bool:
-    return folder is not None and all(any(folder.glob(f"variables/variables.{part}*")) for part in ("index", "data"))
-
-
 def _check_file(path: Path, *, is_needed: bool) -> None:
     with path.open("rb") as stream:
         if is_needed and stream.read(len(LFS_POINTER)) == LFS_POINTER:

@@ -9,18 +9,20 @@ import attrs
 import click
 
 from passman import ir
+from passman.base import Pass
 from passman.cli.arguments import output_file, output_name
+from passman.cli.deployment import plan_warm_up, print_deployment
 from passman.cli.summary import print_summary
 from passman.cli.target import Target, takes_target
 from passman.cli.terminal import progress, say
 from passman.debugging import Dump, StopAfter
 from passman.instruments import Instrument
 from passman.ir import index
-from passman.ir.formats.companions import has_checkpoint
-from passman.ir.formats.containers import Form, origin_of
+from passman.ir.formats.losses import check_nothing_is_lost, left_behind
+from passman.ir.formats.warm_up import WarmUp
 from passman.ir.formats.writing import destination
-from passman.ir.ops import VARIABLES
 from passman.manager import PassManager
+from passman.pipelines import Sequence
 from passman.reports import write_report
 from passman.reports.files import REPORT_SUFFIXES, check_side_file
 from passman.results import Record
@@ -84,16 +86,20 @@ def opt(
         with target.module() as module:
             written, form = destination(module, output)
             _check_spared(written, dump.folder, *target.ops)
+            if _keeps_weights(manager.pipeline):  # so that the refusal does not wait for the search
+                check_nothing_is_lost(module, form, output)
             if report:
                 check_side_file(report, module, REPORT_SUFFIXES)
             result = manager.run(module)
         show(f"writing {output}", 0)
-        ir.write(result.module, output)
+        warm_up = plan_warm_up(result, manager.cluster) if form.is_folder else WarmUp(None)
+        ir.write(result.module, output, extra_files=warm_up.files)
         if report:
             write_report(result, report)
     can_measure = manager.cluster.estimator is not manager.cluster
     print_summary(result, target.guesses(module), verbose=verbose, can_measure=can_measure)
-    for line in _left_behind(module, form):
+    print_deployment(result, warm_up, written)
+    for line in (*left_behind(result.module, form), *_unknown_ops(module)):
         say(line, "yellow", hang=0)
     for name in dump.unseen:
         say(f"Nothing was dumped for {name}: it never ran.", "yellow")
@@ -108,16 +114,13 @@ def _check_spared(output: Path, *others: Path | None) -> None:
             raise ir.UsageError(f"{other}: the output would replace it; choose another place")
 
 
-def _left_behind(module: ir.Module, form: Form) -> Iterator[str]:
-    origin, is_folder = origin_of(module), form.container is ir.Container.SAVED_MODEL
-    if origin.is_folder and not is_folder:
-        yield "A single file holds no variables or assets: those stay in the SavedModel."
-    if is_folder and not origin.is_folder:
-        yield "The input is a single file, so this SavedModel has no variables or assets."
-    if form.is_ir and origin.form.container is not ir.Container.GRAPH_DEF:
-        yield "The text holds graphs and signatures, but no collections, saver or object graph."
+def _keeps_weights(pipeline: Pass) -> bool:
+    """Of the built-in passes only `freeze` takes weights out of a checkpoint. Nothing is known of the others."""
+    leaves = Sequence([pipeline]).leaves()
+    return all(type(leaf).__module__.startswith("passman.passes.") and leaf.name != "freeze" for leaf in leaves)
+
+
+def _unknown_ops(module: ir.Module) -> Iterator[str]:
     ops = {node.op for body in module.bodies() for node in index.kinds(body.graph).values}
-    if is_folder and origin.is_folder and ops & VARIABLES and not has_checkpoint(origin.path):
-        yield "The model has variables, but their files are missing from the input's `variables` folder."
     if unknown := sorted(op for op in ops if module.op(op) is None):
         yield f"Unknown ops were left alone: {some(unknown, 8)}. --ops declares them."

@@ -8,6 +8,7 @@ from typing import Any
 
 from passman.cli.terminal import print_assumptions, print_table, say
 from passman.clusters import Cost
+from passman.ir.workload import workload
 from passman.pipelines.combinators import BestOf, Guard
 from passman.pipelines.contest import CHOSEN, NOT_CHEAPER
 from passman.results import Record, Result
@@ -26,6 +27,9 @@ def print_summary(result: Result, guesses: Sequence[str], *, verbose: bool, can_
     before, after = _costs(result, guards)
     if not is_changed:
         say("The model is unchanged." + (f" {_how(after).title()} step: {_time(after)}." if after else ""), "bold")
+    elif before and after and (before.out_of_memory or after.out_of_memory):  # one of them cannot run, so no ratio
+        if not after.out_of_memory:
+            say(f"{_how(after).title()} step: {_time(after)}. The original does not fit in memory.", "bold")
     elif before and after and before.step_seconds and after.step_seconds:
         _print_gain(before, after)
         if can_measure and not after.is_measured:
@@ -33,7 +37,8 @@ def print_summary(result: Result, guesses: Sequence[str], *, verbose: bool, can_
         elif before is not result.cost_before:
             say("The first figure leaves out what the passes before the guard did.", hang=0)
     if after and (is_changed or guards):
-        print_assumptions([*guesses, *after.assumptions], _MOST_ASSUMPTIONS)
+        assumptions = [*guesses, *workload(result.module).assumptions, *after.assumptions]
+        print_assumptions(list(dict.fromkeys(assumptions)), _MOST_ASSUMPTIONS)
 
 
 def _print_passes(records: Sequence[Record]) -> None:

@@ -204,10 +204,11 @@ def test_missing_variables_are_pointed_out():
     model = samples.message("SavedModel")
     variable = model.meta_graphs[0].graph_def.node.add(name="weights", op="VarHandleOp")
     variable.attr["dtype"].type, variable.attr["shape"].shape.unknown_rank = 1, True
+    model.meta_graphs[0].saver_def.restore_op_name = "weights"
     samples.saved_model(Path("trained"), model)
-    assert "files are missing" not in succeeds("opt trained -o out -p none")
+    assert "no checkpoint came" not in succeeds("opt trained -o out -p none")
     Path("trained/variables/variables.index").unlink()
-    assert "files are missing" in succeeds("opt trained -o out -p none")
+    assert "no checkpoint came" in succeeds("opt trained -o out -p none")
 
 
 def test_the_nearest_of_very_many_names_is_found():

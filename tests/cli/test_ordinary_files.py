@@ -150,9 +150,9 @@ def test_ways_to_write_a_feed(feed):
 
 
 def test_changing_the_container_says_what_stays_behind():
-    assert "holds no variables" in succeeds("opt saved -o out.pb -p none")
-    assert "has no variables" in succeeds("opt model.pb -o out/saved_model.pb -p none")
-    assert "no variables" not in succeeds("opt saved -o out -p none")
+    said = succeeds("opt saved -o out.pb -p none")
+    assert "stay in the SavedModel: tfhub_module.pb" in said and "feed input:0 and fetch head/output:0" in said
+    assert "stay" not in succeeds("opt saved -o out -p none")
 
 
 def test_cost_prints_a_summary_or_json_and_writes_a_trace():
