@@ -204,7 +204,8 @@ def test_missing_variables_are_pointed_out():
     model = samples.message("SavedModel")
     variable = model.meta_graphs[0].graph_def.node.add(name="weights", op="VarHandleOp")
     variable.attr["dtype"].type, variable.attr["shape"].shape.unknown_rank = 1, True
-    model.meta_graphs[0].saver_def.restore_op_name = "weights"
+    saver = model.meta_graphs[0].saver_def
+    saver.filename_tensor_name, saver.save_tensor_name, saver.restore_op_name = "input:0", "input:0", "weights"
     samples.saved_model(Path("trained"), model)
     assert "no checkpoint came" not in succeeds("opt trained -o out -p none")
     Path("trained/variables/variables.index").unlink()
