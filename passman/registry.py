@@ -26,6 +26,7 @@ PASSES = "passman.passes"
 PIPELINES = "passman.pipelines"
 IMPLEMENTATIONS = "passman.implementations"
 CLUSTERS = "passman.clusters"
+RECIPES = "passman.recipes"
 
 _names: dict[type[Pass], str] = {}
 

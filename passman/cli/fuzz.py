@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from passman.cli.arguments import output_file
-from passman.cli.reduce import check_test_path, report, skip_option
+from passman.cli.reduce import check_test_path, report, skip_option, strict_option, tolerance_option
 from passman.cli.terminal import progress, say
 
 
@@ -24,10 +24,15 @@ from passman.cli.terminal import progress, say
     "--favour",
     "ops",
     metavar="OP,OP>OP,...",
-    help="Favour these ops, or chains of them. Default: those that its source names.",
+    help="Favour these ops, or chains of them. Default: its patterns, and the ops that it names.",
 )
 @click.option("--without", multiple=True, metavar="FEATURE,...", help="Leave out features, such as loops or variables.")
+@click.option(
+    "--from", "model", type=click.Path(path_type=Path), metavar="MODEL", help="Also mutate pieces of this model."
+)
 @skip_option
+@tolerance_option
+@strict_option
 @click.option("--cluster", metavar="NAME|FILE.toml", help="The hardware. Default: a simulated CPU and GPU.")
 @click.option("--output", "-o", type=output_file, metavar="FILE.py", help="Write a failure here, as a pytest file.")
 def fuzz(
@@ -37,12 +42,15 @@ def fuzz(
     seed: int,
     ops: str | None,
     without: tuple[str, ...],
+    model: Path | None,
     skip: tuple[str, ...],
+    tolerance: float | None,
+    strict: bool,
     cluster: str | None,
     output: Path | None,
 ) -> None:
     """Check PASS on generated models, and shrink the first that it fails on. PASS may be a pipeline or a .py file."""
-    from passman import testing  # it imports Hypothesis
+    from passman import ir, testing  # it imports Hypothesis
     from passman.testing.checks import CLUSTER
 
     if output:
@@ -59,11 +67,17 @@ def fuzz(
                 seed=seed,
                 cluster=cluster or CLUSTER,
                 progress=show,
+                model=ir.read(model) if model else None,
+                tolerance=tolerance,
+                strict=strict,
             )
     except testing.NeverFired as error:
-        say(f"No failure, but nothing was tested: {error}.", "yellow")
+        say(f"Nothing was tested: {error}.", "yellow")
+        raise SystemExit(3) from None
     except testing.Failure as failure:
         report(failure, output)
         raise SystemExit(1) from None
-    else:
-        say(f"No failure: {passes} {summary}.")
+    say(f"No {'wrong answer' if summary.limits else 'failure'}: {passes} {summary}. {summary.details()}")
+    for limit in summary.limits:
+        say("\nA limit, met only with narrow dtypes or empty arrays. --strict makes it a failure:", "yellow")
+        say(limit)

@@ -25,6 +25,18 @@ skip_option = click.option(
     help="Leave out checks: interface, xla, answers, deterministic, idempotent.",
 )
 
+tolerance_option = click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="X",
+    help="For a pass that is approximate on purpose: the error to allow, as a fraction of a result or of 1.",
+)
+strict_option = click.option(
+    "--strict",
+    is_flag=True,
+    help="Also require the same errors, and the same answers from infinities and NaN in any op.",
+)
+
 
 @click.command(short_help="Shrink a model that a pass fails on, and write a test.")
 @takes_target
@@ -40,11 +52,20 @@ skip_option = click.option(
 )
 @click.option("--inputs", type=click.Path(path_type=Path), metavar="FILE.npz", help="Feeds. Default: made up.")
 @skip_option
+@tolerance_option
+@strict_option
 @click.option(
     "--seconds", type=click.FloatRange(0), default=300.0, metavar="S", show_default=True, help="When to stop shrinking."
 )
 def reduce(
-    target: Target, pipeline: str, output: Path, inputs: Path | None, skip: tuple[str, ...], seconds: float
+    target: Target,
+    pipeline: str,
+    output: Path,
+    inputs: Path | None,
+    skip: tuple[str, ...],
+    tolerance: float | None,
+    strict: bool,
+    seconds: float,
 ) -> None:
     """Find the pass that fails on MODEL, shrink MODEL while it still does, and write a test that shows it."""
     from passman import testing  # it imports Hypothesis
@@ -63,6 +84,8 @@ def reduce(
             skip=skip,
             cluster=cluster,
             seconds=seconds,
+            tolerance=tolerance,
+            strict=strict,
             progress=lambda text: show(text, 0),
         )
     if failure is None:

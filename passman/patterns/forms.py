@@ -58,28 +58,20 @@ class Pattern(abc.ABC):
         return None
 
     def __or__(self, other: Pattern) -> Pattern:
-        return _Either(self, other)
+        return Either(self, other)
 
     def named(self, name: str) -> Pattern:
         """Capture the value. Where a name appears twice, both must be the same value."""
-        return _Narrowed(self, name=name)
+        return Narrowed(self, name=name)
 
     def where(self, test: Test) -> Pattern:
         """Require `test(body, value)` to be true."""
-        return _Narrowed(self, test)
+        return Narrowed(self, test)
 
     def typed(self, dtype: DTypes | None = None, shape: Iterable[int | None] | None = None) -> Pattern:
         """Require one of these dtypes, and a shape that is known to be this one. A size of None allows any."""
-        dtypes = set(map(DType.of, [dtype] if isinstance(dtype, DType | str) else dtype or ()))
-        wanted = Shape(shape)
-
-        def test(body: Body, value: Value) -> bool:
-            if dtypes and body.dtype(value) not in dtypes:
-                return False
-            found = wanted if wanted.dims is None else body.type(value).shape
-            return found.rank == wanted.rank and wanted.refine(found) == found
-
-        return self.where(test)
+        dtypes = tuple(map(DType.of, [dtype] if isinstance(dtype, DType | str) else dtype or ()))
+        return self.where(HasType(dtypes, Shape(shape)))
 
     def used_once(self) -> Pattern:
         """Require that nothing else needs the producer, so that the rewrite leaves no work to be done twice."""
@@ -93,7 +85,7 @@ def value(name: str | None = None) -> Pattern:
 
 def const(name: str | None = None, *, equal_to: npt.ArrayLike | None = None) -> Pattern:
     """A `Const` that nobody feeds. A scalar `equal_to` must equal every element, and an array the whole."""
-    return _Const(equal_to) if name is None else _Const(equal_to).named(name)
+    return Constant(equal_to) if name is None else Constant(equal_to).named(name)
 
 
 def op(
@@ -110,7 +102,21 @@ def op(
     if odd := [operand for operand in operands if not isinstance(operand, Pattern | str)]:
         raise UsageError(f"an operand must be a pattern or a name, not {odd[0]!r}; try const(equal_to=...)")
     inputs = tuple(value(operand) if isinstance(operand, str) else operand for operand in operands)
-    return _Op(names, inputs, port, commutative, attributes)
+    return Operation(names, inputs, port, commutative, attributes)
+
+
+@attrs.frozen
+class HasType:
+    """The test of `typed`. It is a record, so that the fuzzer can read what to generate."""
+
+    dtypes: tuple[DType, ...]
+    shape: Shape
+
+    def __call__(self, body: Body, value: Value) -> bool:
+        if self.dtypes and body.dtype(value) not in self.dtypes:
+            return False
+        found = self.shape if self.shape.dims is None else body.type(value).shape
+        return found.rank == self.shape.rank and self.shape.refine(found) == found
 
 
 @attrs.frozen
@@ -120,7 +126,7 @@ class _Any(Pattern):
 
 
 @attrs.frozen(eq=False)
-class _Const(Pattern):
+class Constant(Pattern):
     equal_to: npt.ArrayLike | None
 
     @property
@@ -145,7 +151,7 @@ class _Const(Pattern):
 
 
 @attrs.frozen(eq=False)
-class _Op(Pattern):
+class Operation(Pattern):
     _names: frozenset[str]
     operands: tuple[Pattern, ...]
     port: int
@@ -199,7 +205,7 @@ class _Op(Pattern):
 
 
 @attrs.frozen
-class _Either(Pattern):
+class Either(Pattern):
     first: Pattern
     second: Pattern
 
@@ -217,7 +223,7 @@ class _Either(Pattern):
 
 
 @attrs.frozen
-class _Narrowed(Pattern):
+class Narrowed(Pattern):
     inner: Pattern
     test: Test | None = None
     name: str | None = None

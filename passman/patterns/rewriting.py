@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +25,7 @@ REWRITTEN = Reason("rewritten", "this {op} matched the pattern, and was rewritte
 Rule: TypeAlias = Callable[..., Operand | Sequence[Operand] | None]
 
 _INHERITED = ("_class", "_XlaCluster", "_XlaCompile", "_XlaScope")
+_sought: contextvars.ContextVar[list[Pattern] | None] = contextvars.ContextVar("sought", default=None)
 
 
 class Match:
@@ -49,11 +52,16 @@ class Match:
         tensor: Tensor = self.node(captured).attrs["value"]
         return tensor.numpy()
 
-    def add(self, op: str, /, *inputs: Operand | npt.ArrayLike, **more: Any) -> Node:
+    def add(
+        self, op: str, /, *inputs: Operand | npt.ArrayLike, like: Node | Value | str | None = None, **more: Any
+    ) -> Node:
         """As `Editor.add`, but named after the root, on its device and in its frame.
 
         An input that is a number, a list or an array becomes a constant of the dtype that the op takes there.
+        Attributes that are not given, and that the inputs do not decide, are copied from the node that it is `like`.
         """
+        if like is not None:
+            more = {**self._copied(op, like if isinstance(like, Node) else self.node(like)), **more}
         values = [
             self._operand(given if isinstance(given, Operand) else self._literal(given, dtype))
             for given, dtype in zip(inputs, self._literal_dtypes(op, inputs, more), strict=True)
@@ -112,6 +120,16 @@ class Match:
                 needed.update(edit.node(name).controls, (value.node for value in edit.node(name).inputs))
             elif not edit.is_removed(name):
                 edit.remove(name)
+
+    def _copied(self, op: str, source: Node) -> dict[str, Any]:
+        """The attributes that both ops have, with the source's defaults: another op's may differ."""
+        module = self.edit.body.module
+        new, old = module.op(op), module.op(source.op)
+        values = old.with_defaults(source.attrs) if old else source.attrs
+        if new is None:
+            return {name: value for name, value in values.items() if not name.startswith("_")}
+        implied = {name for arg in new.inputs for name in (arg.type_attr, arg.number_attr, arg.type_list_attr)}
+        return {name: values[name] for name in new.attrs if name in values and name not in implied}
 
     def _literal_dtypes(self, op: str, inputs: Sequence[object], more: Mapping[str, Any]) -> list[DType | None]:
         definition = self.edit.body.module.op(op)
@@ -194,6 +212,8 @@ def matches(edit: Editor, pattern: Pattern) -> Iterator[Match]:
     When the loop ends, the matched nodes that nothing needs any more are removed.
     """
     body, graph = edit.body, edit.body.graph
+    if (sought := _sought.get()) is not None:
+        sought.append(pattern)
     roots = _roots(edit, pattern)
     spent = set[str]()
     for root in roots:
@@ -209,6 +229,16 @@ def matches(edit: Editor, pattern: Pattern) -> Iterator[Match]:
                 spent.update(node.name for node in binding.nodes if node is not root)
     if spent:
         edit.remove_unused(node for node in reversed(index.in_order(graph)) if node.name in spent)
+
+
+@contextlib.contextmanager
+def patterns_sought() -> Iterator[list[Pattern]]:
+    """Collect the patterns that passes look for meanwhile."""
+    token = _sought.set(found := list[Pattern]())
+    try:
+        yield found
+    finally:
+        _sought.reset(token)
 
 
 def rewrite(pattern: Pattern) -> Callable[[Rule], Callable[..., None]]:

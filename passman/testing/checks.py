@@ -6,6 +6,7 @@ import functools
 import re
 import traceback
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import attrs
@@ -20,11 +21,11 @@ from passman.ir.steps import STEP, public_signatures
 from passman.manager import PassManager
 from passman.pipelines import PassLike, pipeline
 from passman.results import PassError, Record
-from passman.testing.comparing import Comparison
+from passman.testing.comparing import Comparison, is_compiled
 from passman.testing.failure import Failure
 from passman.testing.generation.strategy import listed
-from passman.testing.inputs import TRIALS, Inputs, promised_step
-from passman.testing.interpreter import Conditions
+from passman.testing.inputs import Inputs, promised_step
+from passman.testing.leeway import Change, Standard
 from passman.testing.legality import illegal_xla_cluster
 from passman.testing.outcome import RunError
 
@@ -40,6 +41,8 @@ def check(
     variables: Mapping[str, Any] = {},
     skip: Iterable[str] = (),
     cluster: Cluster | str = CLUSTER,
+    tolerance: float | None = None,
+    strict: bool = False,
 ) -> Module:
     """Run a pass on a module or its text, and return the result. Raise `Failure` if one of the `CHECKS` fails.
 
@@ -47,7 +50,8 @@ def check(
     compared on any of them, that raises `RunError`.
     """
     module = as_module(module)
-    verdict = Checker.of(passes, skip, cluster).examine(module, Inputs.checked(module, feeds, variables))
+    checker = Checker.of(passes, skip, cluster, Standard(tolerance, strict))
+    verdict = checker.examine(module, Inputs.checked(module, feeds, variables))
     if verdict.doubt:
         raise RunError(f"the answers cannot be compared; give feeds, or skip 'answers': {verdict.doubt}")
     return verdict.result
@@ -62,6 +66,8 @@ class Verdict:
     result: Module
     has_changed: bool
     doubt: RunError | None = None  # why the answers could not be compared
+    in_tensorflow: bool = False
+    was_compiled: bool = False
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -69,15 +75,15 @@ class Checker:
     pass_: Pass
     checks: frozenset[str]
     cluster: Cluster | str
-    most_trips: int = Conditions().most_trips
+    standard: Standard = attrs.Factory(Standard)
 
     @staticmethod
-    def of(passes: PassLike, skip: Iterable[str], cluster: Cluster | str) -> Checker:
+    def of(passes: PassLike, skip: Iterable[str], cluster: Cluster | str, standard: Standard | None = None) -> Checker:
         optional, skipped = CHECKS[1:], set(listed(skip))
         if unknown := sorted(skipped - set(optional)):
             hint = suggest(unknown[0], optional) or f"; choose from {', '.join(optional)}"
             raise UsageError(f"cannot skip {unknown[0]!r}{hint}")
-        return Checker(pipeline(passes), frozenset(CHECKS) - skipped, cluster)
+        return Checker(pipeline(passes), frozenset(CHECKS) - skipped, cluster, standard or Standard())
 
     @property
     def loaded_cluster(self) -> Cluster:
@@ -86,10 +92,11 @@ class Checker:
     def run(self, module: Module, *instruments: Instrument) -> Module:
         return PassManager(self.pass_, self.loaded_cluster, instruments=instruments, price=False).run(module).module
 
-    def examine(self, module: Module, inputs: Inputs) -> Verdict:
-        """Raise `Failure` for the first check that fails."""
+    def examine(self, module: Module, inputs: Inputs, watch: AbstractContextManager[None] | None = None) -> Verdict:
+        """Raise `Failure` for the first check that fails. The `watch` is around the first run of the pass."""
         case = _Case(self, module, inputs)
-        result = case.result = case.attempt(module, "valid")
+        with watch or nullcontext():
+            result = case.result = case.attempt(module, "valid")
         has_changed, doubt = result != module, None
         if has_changed:
             case.check_writing(result)
@@ -103,7 +110,7 @@ class Checker:
         is_claimed = has_changed and self.pass_.is_idempotent and "idempotent" in self.checks
         if is_claimed and case.attempt(result, "idempotent") != result:
             raise case.failure("idempotent", "claims to be idempotent, but changed its own result")
-        return Verdict(result, has_changed, doubt)
+        return Verdict(result, has_changed, doubt, case.in_tensorflow, case.in_tensorflow and is_compiled(result))
 
 
 @attrs.define(eq=False)
@@ -112,10 +119,11 @@ class _Case:
     module: Module
     inputs: Inputs
     result: Module | None = None
+    in_tensorflow: bool = False
 
     def failure(self, check: str, cause: str, kind: object = None) -> Failure:
-        pass_, cluster = self.checker.pass_, self.checker.cluster
-        return Failure(check, cause, pass_, self.module, self.result, (check, kind), self.inputs, cluster)
+        pass_, cluster, standard = self.checker.pass_, self.checker.cluster, self.checker.standard
+        return Failure(check, cause, pass_, self.module, self.result, (check, kind), self.inputs, cluster, standard)
 
     def attempt(self, module: Module, check: str) -> Module:
         last = _LastResult()
@@ -138,21 +146,18 @@ class _Case:
             raise self.failure("valid", f"left a model that cannot be written: {error}", type(error)) from error
 
     def check_answers(self, result: Module) -> RunError | None:
-        doubts, inputs, step = [], self.inputs, promised_step(self.module)
+        step = promised_step(self.module)
         before, after = (_with_guessed_step(module, step) for module in (self.module, result))
-        is_given = inputs.feeds.keys() >= step.inputs.keys() and bool(inputs.feeds or inputs.variables)
-        seeds = [inputs.seed] if is_given else range(TRIALS)
-        for seed in seeds:
-            trial = attrs.evolve(inputs, seed=seed)
-            try:
-                found = Comparison(before, after, trial, self.checker.most_trips).difference()
-            except RunError as error:
-                doubts.append(error)
-                continue
-            if found:
-                self.inputs = trial
-                raise self.failure("answers", f"changed what the model does: {found.text}", found.is_error)
-        return doubts[0] if len(doubts) == len(seeds) else None
+        comparison = Comparison(Change(before, after, self.checker.standard))
+        try:
+            found = comparison.difference(self.inputs)
+        except RunError as error:
+            return error
+        self.in_tensorflow = comparison.in_tensorflow
+        if found:
+            self.inputs = found.inputs
+            raise self.failure("answers", f"changed what the model does: {found.text}", found.is_error)
+        return None
 
 
 class _LastResult(Instrument):

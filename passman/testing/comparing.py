@@ -1,80 +1,180 @@
-"""Decide whether two modules give the same answers and have the same effects."""
+"""Decide whether two modules give the same answers and have the same effects.
+
+TensorFlow is the judge if it is there. The interpreter says how much rounding excuses, tries the orders of effects that
+TensorFlow leaves open, and stands in where TensorFlow cannot run a module.
+"""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
 
-from passman.comparing.rounding import difference, nudged
-from passman.evaluation import Array
-from passman.ir import Module
-from passman.testing import interpreter, tensorflow_runs
+from passman.comparing import rounding
+from passman.ir import Module, index, sequencing, traits
+from passman.ir.traits import Trait
+from passman.testing import tensorflow_runs
 from passman.testing.inputs import Inputs
 from passman.testing.interpreter import Conditions
+from passman.testing.leeway import Change, Leeway, results
 from passman.testing.outcome import RunError, Trace, Unsupported
+from passman.testing.trials import finite_trials, trials
+from passman.testing.values import ORDINARY, OTHER_BATCH
 
-# Fractions of a result's largest magnitude. One counts if rounding moves the original by less than a tenth of it.
-_TOLERANCES = (1e-4, 1e-3, 1e-2, 1e-1)
 _MOST_RENAMED = 4  # random nodes. Each way to pair them with the original's is tried
-_PRINTED = "what is printed"
 
 
 @attrs.frozen(eq=False)
 class Difference:
     text: str
+    inputs: Inputs
     is_error: bool = False
 
 
-@attrs.frozen(eq=False, slots=False)
+@attrs.define(eq=False)
 class Comparison:
-    """Two modules on one set of inputs. `difference` raises `RunError` if there is no telling."""
+    change: Change
+    in_tensorflow: bool = attrs.field(default=False, init=False)  # whether it ran both modules
+    _compared: int = attrs.field(default=0, init=False)
+    _was_finite: bool = attrs.field(default=False, init=False)
+    _doubt: RunError | None = attrs.field(default=None, init=False)
 
-    before: Module
-    after: Module
+    def difference(self, given: Inputs) -> Difference | None:
+        """The first difference on variations of these inputs. Raise `RunError` if none of them tells."""
+        variations = trials(self.change.before, given, self.change.standard.is_strict)
+        found = self._first(variations)
+        if not found and not self._was_finite and len(variations) > 1:
+            found = self._first(finite_trials(given))
+        if not found and not self._compared and self._doubt:
+            raise self._doubt
+        return found
+
+    def _first(self, variations: Sequence[Inputs]) -> Difference | None:
+        before, after = self.change.before, self.change.after
+        cases = [_Trial(self.change, inputs) for inputs in variations]
+        if not self.change.standard.uses_sessions or _has(before, Trait.RANDOM):  # a session draws other numbers
+            found = self._among((case, None, None) for case in cases)
+            if self._compared or not (isinstance(self._doubt, Unsupported) and self.change.standard.uses_sessions):
+                return found
+        elif _has_order(before):
+            # A session tries one order of effects, and takes long to give up on a loop.
+            ordinary = [case for case in cases if case.inputs.kind == ORDINARY] or cases
+            if found := self._among((case, None, None) for case in ordinary):
+                return found
+        expected = tensorflow_runs.traces(before, variations)
+        found = self._among(zip(cases, expected, tensorflow_runs.traces(after, variations, before), strict=True))
+        if found or not (is_compiled(after) and any("api_implements" in f.attrs for f in after.functions.values())):
+            return found
+        # Only Grappler swaps in an alternative. Where it changes the original's answers too, that is its own fault.
+        usual, actual = (tensorflow_runs.traces(m, variations, before, with_grappler=True) for m in (before, after))
+        rows = zip(cases, expected, usual, actual, strict=True)
+        return self._among((case, plain, ours) for case, plain, theirs, ours in rows if case.is_alike(theirs, plain))
+
+    def _among(
+        self, rows: Iterator[tuple[_Trial, Trace | RunError | None, Trace | RunError | None]]
+    ) -> Difference | None:
+        for case, expected, actual in rows:
+            try:
+                if expected is None or actual is None or any(isinstance(x, Unsupported) for x in (expected, actual)):
+                    found, expected = case.in_interpreter(), case.leeway.expected
+                else:
+                    found = case.in_tensorflow(expected, actual)
+                    self.in_tensorflow |= isinstance(expected, Trace)
+            except RunError as error:
+                self._doubt = self._doubt or error
+                continue
+            self._compared += 1
+            self._was_finite = self._was_finite or (isinstance(expected, Trace) and _is_finite(expected))
+            if found:
+                return found
+        return None
+
+
+@attrs.frozen(eq=False, slots=False)
+class _Trial:
+    """A change on one set of inputs. Its methods raise `RunError` if there is no telling."""
+
+    change: Change
     inputs: Inputs
-    most_trips: int = Conditions().most_trips
-    in_tensorflow: bool = False
 
-    def difference(self) -> Difference | None:
+    @functools.cached_property
+    def leeway(self) -> Leeway:
+        return Leeway(self.change, self.inputs)
+
+    def is_alike(self, one: Trace | RunError, other: Trace | RunError) -> bool:
+        if isinstance(one, RunError) or isinstance(other, RunError):
+            return type(one) is type(other)
+        return self.leeway.is_close(one, other)
+
+    def in_tensorflow(self, expected: Trace | RunError, actual: Trace | RunError) -> Difference | None:
+        if isinstance(expected, RunError):
+            return self._lost_error(expected, actual)
+        if isinstance(actual, Trace) and self.leeway.is_close(actual, expected):
+            return None
         try:
-            return next(filter(None, map(self._judge, self._orders())), None)
+            if isinstance(actual, RunError):
+                return self._broken(actual)
+            text = self.leeway.difference(actual, expected)
+            if text and self.leeway.difference(self.leeway.expected, expected):
+                raise RunError("TensorFlow and the interpreter disagree on the original")
         except Unsupported:
-            if self.in_tensorflow or not tensorflow_runs.is_installed():
-                raise
-            return attrs.evolve(self, in_tensorflow=True).difference()
+            return self._refereed()
+        if text and not (self.change.standard.is_strict or is_compiled(self.change.after)):
+            self._check_second_opinion()
+        return Difference(text, self.inputs) if text else None
 
-    def _orders(self) -> Iterator[int]:
+    def in_interpreter(self) -> Difference | None:
         """A dropped control edge shows only if effects happen in an order that it forbade."""
-        yield 0
-        if self._first_run.had_choice:
-            yield from (1, 2, 3)
+        return self._judge(0) or (next(filter(None, map(self._judge, (1, 2, 3))), None) if self._had_choice else None)
+
+    def _lost_error(self, expected: RunError, actual: Trace | RunError) -> Difference:
+        """A fold of shapes may lose the error of a batch size that does not fit, which nobody relies on."""
+        if self.change.standard.is_strict and isinstance(actual, Trace) and self.inputs.kind != OTHER_BATCH:
+            try:
+                self.leeway.expected  # noqa: B018
+            except RunError as error:
+                if not isinstance(error, Unsupported):
+                    return Difference(f"it runs, although the original fails {expected}", self.inputs)
+        raise expected
+
+    def _check_second_opinion(self) -> None:
+        """TensorFlow's kernels have faults of their own, which a sound rewrite may run into."""
+        try:
+            is_confirmed = self.in_interpreter() is not None
+        except Unsupported:
+            return
+        if not is_confirmed:
+            raise RunError("TensorFlow and the interpreter disagree on the result")
+
+    def _refereed(self) -> Difference | None:
+        change = self.change
+        found = tensorflow_runs.refereed(change.before, change.after, self.inputs, change.standard.tolerance)
+        return Difference(str(found[0]), self.inputs) if found else None
 
     def _judge(self, order: int) -> Difference | None:
-        expected, found = self._expected, None
+        expected, text = self.leeway.expected, None
         for draws_as in self._pairings():
             try:
-                actual = self._run_after(order, draws_as) if order or draws_as else self._first_run
+                actual = self._run(order, draws_as) if order or draws_as else self._first_run
             except Unsupported:
                 raise
             except RunError as error:
                 return self._broken(error)
-            found = self._between(actual, expected)
-            if found is None:
+            if (text := self.leeway.difference(actual, expected)) is None:
                 break
-        return found
+        return Difference(text, self.inputs) if text else None
 
     def _broken(self, error: RunError) -> Difference:
-        self._disturbed  # noqa: B018  (it raises if the original is itself on the edge of failing)
-        return Difference(f"it no longer runs: {error}", is_error=True)
+        self.leeway.check_settled()
+        return Difference(f"it no longer runs: {error}", self.inputs, is_error=True)
 
     def _pairings(self) -> Iterator[Mapping[str, str]]:
         """Ways to give the random nodes that a pass renamed the draws of those that are gone."""
         yield {}
-        old, new = set(self._expected.draws), set(self._first_run.draws)
+        old, new = set(self.leeway.expected.draws), set(self._first_run.draws)
         gone, renamed = sorted(old - new), sorted(new - old)
         if gone and renamed:
             if len(gone) > _MOST_RENAMED:
@@ -82,62 +182,30 @@ class Comparison:
             for names in itertools.permutations(gone, min(len(gone), len(renamed))):
                 yield dict(zip(renamed, names, strict=False))
 
-    def _between(self, actual: Trace, expected: Trace) -> Difference | None:
-        start, undefined = {**actual.start, **expected.start}, None
-        ours = results(actual, start)
-        for what, wanted in results(expected, start).items():
-            if what not in ours:
-                return Difference(f"{what} is missing")
-            for tolerance in _TOLERANCES:
-                if not (how := difference(ours[what], wanted, tolerance)):
-                    break
-                if not any(difference(results(run, start)[what], wanted, tolerance / 10) for run in self._disturbed):
-                    return Difference(_describe(what, how, ours[what], wanted))
-            else:
-                undefined = what
-        if undefined:
-            raise RunError(f"{undefined} differs, but in the original too it turns on rounding or on a race")
-        return None
-
-    @functools.cached_property
-    def _expected(self) -> Trace:
-        return self._run(self.before, Conditions(most_trips=self.most_trips))
+    @property
+    def _had_choice(self) -> bool:
+        return self._first_run.had_choice
 
     @functools.cached_property
     def _first_run(self) -> Trace:
-        return self._run_after(0, {})
+        return self._run(0, {})
 
-    @functools.cached_property
-    def _disturbed(self) -> list[Trace]:
-        """The original with other rounding and other orders of effects. What differs among these is not defined."""
-        if self.in_tensorflow:
-            feeds, start = nudged(self.inputs.for_step(self.before)), nudged(self._expected.start)
-            return [tensorflow_runs.trace(self.before, inputs) for inputs in (self.inputs, Inputs(feeds, start))]
-        noises = (1, -1, 2, -2, 3, -3)
-        conditions = (Conditions(order, noise, most_trips=self.most_trips) for order, noise in enumerate(noises))
-        return [self._run(self.before, each) for each in conditions]
-
-    def _run_after(self, order: int, draws_as: Mapping[str, str]) -> Trace:
-        return self._run(self.after, Conditions(order, 0, draws_as, most_trips=4 * self._expected.trips + 200))
-
-    def _run(self, module: Module, conditions: Conditions) -> Trace:
-        if self.in_tensorflow:
-            return tensorflow_runs.trace(module, self.inputs)
-        return interpreter.trace(module, self.inputs, conditions)
+    def _run(self, order: int, draws_as: Mapping[str, str]) -> Trace:
+        return self.leeway.run(self.change.after, Conditions(order, draws_as=draws_as))
 
 
-def results(trace: Trace, start: Mapping[str, Array]) -> dict[str, Array]:
-    """A variable that a run does not touch stays as it was."""
-    variables = {**start, **trace.outcome.variables}
-    return {
-        **{f"output {key!r}": array for key, array in trace.outcome.outputs.items()},
-        **{f"variable {name!r}": variables[name] for name in start},
-        _PRINTED: np.array(trace.outcome.printed, object),
-    }
+def is_compiled(module: Module) -> bool:
+    return any("_XlaMustCompile" in index.attribute_names(body.graph) for body in module.bodies())
 
 
-def _describe(what: str, how: str, actual: Array, expected: Array) -> str:
-    if max(actual.size, expected.size) > 12 or (actual.shape != expected.shape and what != _PRINTED):
-        return f"{what} {how}"
-    actual_text, expected_text = (" ".join(np.array2string(x, separator=", ").split()) for x in (actual, expected))
-    return f"{what} is {actual_text}, not {expected_text}"
+def _has(module: Module, trait: Trait) -> bool:
+    return any(traits.mask(body.graph, trait).any() for body in module.bodies())
+
+
+def _has_order(module: Module) -> bool:
+    """Whether it has effects, functions or Switch/Merge control flow."""
+    return bool(module.functions) or bool(sequencing.sequenced(module.body()).any())
+
+
+def _is_finite(trace: Trace) -> bool:
+    return all(np.isfinite(x).all() for x in results(trace, trace.start).values() if rounding.is_inexact(x))

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
 import attrs
+import numpy as np
 
 from passman.base import Pass
 from passman.clusters import Cluster
 from passman.debugging import diff
 from passman.ir import Module
 from passman.testing.inputs import Inputs
+from passman.testing.leeway import Standard
+from passman.testing.outcome import RunError
 
 _MOST_SHOWN, _MOST_SHOWN_TWICE = 60, 15  # nodes
 
@@ -28,6 +32,7 @@ class Failure(AssertionError):
     kind: object  # equal for failures that look like one fault
     inputs: Inputs
     cluster: Cluster | str
+    standard: Standard
 
     def __str__(self) -> str:
         lines = [f"the pass {self.pass_.name!r} {self.cause}"]
@@ -37,7 +42,21 @@ class Failure(AssertionError):
             shown = {"The change": diff(self.module, self.result) or "none"}
         for title, text in shown.items():
             lines += ["", f"{title}:", *(f"  {line}".rstrip() for line in text.splitlines())]
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._feeds()])
+
+    def _feeds(self) -> list[str]:
+        """The inputs that show a wrong answer, if they are few enough to read."""
+        with contextlib.suppress(RunError):
+            feeds = self.inputs.for_step(self.module) if self.check == "answers" else {}
+            if feeds and sum(array.size for array in feeds.values()) <= _MOST_SHOWN:
+                texts = {key: " ".join(np.array2string(x, separator=", ").split()) for key, x in feeds.items()}
+                return ["", "Fed:", *(f"  {key} = {text}" for key, text in texts.items())]
+        return []
+
+    @property
+    def is_loud(self) -> bool:
+        """Whether the pass is stopped, or its result does not run. Either way, nobody gets a wrong answer."""
+        return self.check == "valid" or self.kind == ("answers", True)
 
     @property
     def nodes(self) -> int:

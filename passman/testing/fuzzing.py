@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import math
 import random
-import re
-import sys
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 import attrs
 
+from passman import ir
 from passman.base import Pass
 from passman.clusters import Cluster
-from passman.ir import Module, UsageError
+from passman.ir import DType, Module, UsageError
 from passman.pipelines import PassLike
 from passman.pipelines.combinators import Group
-from passman.testing.checks import CLUSTER, Checker
+from passman.results import PassError
+from passman.testing import tensorflow_runs
+from passman.testing.aiming import Aim
+from passman.testing.aiming.sketching import changed_nodes
+from passman.testing.checks import CLUSTER, Checker, Verdict, as_module
+from passman.testing.coverage import Coverage
 from passman.testing.failure import Failure
-from passman.testing.generation.strategy import Menu, steerable_ops
-from passman.testing.inputs import Inputs
+from passman.testing.generation.signatures import NARROW
+from passman.testing.generation.strategy import Example, Menu
+from passman.testing.leeway import Standard
 from passman.testing.outcome import RunError
 from passman.testing.reduction import blame, shrink
+from passman.wording import some
 
 EXAMPLES = 1000
 _SHRINKING_SECONDS = 30.0
@@ -32,7 +36,7 @@ _MOST_STEPS = 12
 
 
 class NeverFired(AssertionError):
-    """The pass changed none of the modules, so nothing was learnt about it."""
+    """The pass changed none of the modules, or none whose answers could be compared. So nothing was learnt about it."""
 
 
 @attrs.define
@@ -42,10 +46,34 @@ class FuzzSummary:
     examples: int = 0
     changed: int = 0
     not_compared: int = 0  # changed, but the answers are undefined or need an op that nothing here can run
+    in_tensorflow: int = 0  # changed, and run there before and after
+    compiled: int = 0  # of those, with parts that XLA compiled
+    # Where the pass stops, or its result does not run, but only for narrow dtypes or empty arrays. One of each kind.
+    limits: list[Failure] = attrs.Factory(list)
+    _coverage: Coverage = attrs.field(factory=Coverage, init=False, repr=False)
+
+    @property
+    def tried(self) -> Mapping[str, Mapping[str, set[str]]]:
+        """By op that the pass changed: the values of each attribute, and the `rank` and `sizes` of its operand."""
+        return {op: dict(values) for op, values in self._coverage.values.items()}
 
     def __str__(self) -> str:
         doubts = f"; the answers of {self.not_compared} could not be compared" if self.not_compared else ""
         return f"changed {self.changed} of {self.examples} modules{doubts}"
+
+    def details(self) -> str:
+        """Who judged, and what the pass was tried on."""
+        judge = f"TensorFlow ran {self.in_tensorflow} of them" + f", {self.compiled} compiled" * bool(self.compiled)
+        lines = [f"{judge}." if self.in_tensorflow else "TensorFlow ran none of them."]
+        return "\n".join([*lines, *(["", "It was tried on:", str(self._coverage)] if self._coverage.counts else [])])
+
+    def _add(self, module: Module, verdict: Verdict) -> None:
+        self.changed += 1
+        self.not_compared += verdict.doubt is not None
+        self.in_tensorflow += verdict.in_tensorflow
+        self.compiled += verdict.was_compiled
+        if verdict.doubt is None:
+            self._coverage.add(changed_nodes(module, verdict.result))
 
 
 def fuzz(
@@ -59,64 +87,115 @@ def fuzz(
     seed: int = 0,
     cluster: Cluster | str = CLUSTER,
     progress: Callable[[str, int], object] = lambda text, advance: None,
+    model: Module | str | None = None,
+    tolerance: float | None = None,
+    strict: bool = False,
 ) -> FuzzSummary:
     """`check` a pass on generated modules. Raise the first `Failure`, shrunk, or `NeverFired`.
 
-    `ops` and `without` are as for `modules`. By default, `ops` are those that the pass's source names.
+    `ops` and `without` are as for `modules`. By default, `ops` are those that the pass's code names. Half the modules
+    are mutated pieces of the `model`, if there is one.
     """
-    checker, summary, source = Checker.of(passes, skip, cluster), FuzzSummary(), random.Random(seed)
+    deadline, checker = time.monotonic() + seconds, Checker.of(passes, skip, cluster)
     devices = [f"{name.type}:{name.id}" for name in checker.loaded_cluster.device_names]
-    menu = Menu.of(_named_by(checker.pass_) if ops is None else ops, without, dict.fromkeys(devices), _MOST_STEPS)
-    reason, deadline = "", time.monotonic() + seconds
+    menu = Menu.of(ops or (), without, dict.fromkeys(devices), _MOST_STEPS)
+    checker = attrs.evolve(checker, standard=Standard(tolerance, strict, "tensorflow" in menu.features))
+    if checker.standard.uses_kernels:
+        tensorflow_runs.start()
+    round_ = _Round(checker, Aim(_leaves(checker.pass_), menu, random.Random(seed)), lambda text: progress(text, 0))
+    if model is not None:
+        round_.study(as_module(model))
+    summary = round_.summary
     while summary.examples < examples and (time.monotonic() < deadline or not summary.examples):
-        summary.examples += 1
-        try:
-            module = _prepared(checker, menu.varied(source).sample(source))
-            verdict = checker.examine(module, Inputs())
-        except UsageError as error:  # its options name something that this module lacks
-            reason = f" ({error})"
-        except Failure as failure:
-            raise _narrowed(checker, failure, lambda text: progress(text, 0)) from failure.__cause__
-        else:
-            summary.changed += verdict.has_changed
-            summary.not_compared += verdict.doubt is not None
+        round_.try_one()
         progress(str(summary), 1)
-    if not summary.changed:
-        advice = "steer toward the ops that it matches, or give it other options"
-        raise NeverFired(f"the pass never fired in {summary.examples} modules{reason}: {advice}")
-    return summary
+    return round_.finish()
 
 
-def _prepared(checker: Checker, module: Module) -> Module:
-    """The module with the properties that the pass requires."""
-    for needed in (needed for leaf in _leaves(checker.pass_)[:1] for needed in leaf.requires):
-        if not needed.holds(module):
-            module = Checker.of(needed.provider, (), checker.cluster).run(module)
-    return module
+@attrs.define(eq=False)
+class _Round:
+    checker: Checker
+    aim: Aim
+    progress: Callable[[str], object]
+    summary: FuzzSummary = attrs.Factory(FuzzSummary)
+    _refusal: UsageError | None = None  # its options name something that a module lacks
+    _doubt: RunError | None = None
 
+    def study(self, model: Module) -> None:
+        self.progress("running the pass on the model")
+        result = model
+        with contextlib.suppress(PassError):  # a piece will show that too, and is quicker to shrink
+            result = self.checker.run(model := self._prepared(model))
+        self.aim.study(model, result)
 
-def _narrowed(checker: Checker, failure: Failure, progress: Callable[[str], object]) -> Failure:
-    if isinstance(checker.pass_, Group):
-        with contextlib.suppress(RunError):
-            failure = blame(checker, failure.module, failure.inputs) or failure
-    return shrink(failure, _SHRINKING_SECONDS, progress)
+    def try_one(self) -> None:
+        self.summary.examples += 1
+        try:
+            self._examine(self.aim.example())
+        except UsageError as error:
+            self._refusal = error
+        except Failure as failure:
+            self._judge(failure)
+
+    def finish(self) -> FuzzSummary:
+        summary = self.summary
+        if summary.changed > summary.not_compared:
+            return summary
+        if summary.limits:  # it works on nothing else
+            raise summary.limits[0]
+        if summary.changed:
+            advice = "install TensorFlow, teach the interpreter its ops, or skip 'answers'"
+            raise NeverFired(f"the pass {summary}, as in this case: {self._doubt}; {advice}")
+        raise NeverFired(f"the pass never fired in {summary.examples} modules{self._advice()}")
+
+    def _examine(self, example: Example) -> None:
+        module = self._prepared(example.module)
+        verdict = self.checker.examine(module, example.inputs, self.aim.watching(module))
+        if verdict.has_changed:
+            self.summary._add(module, verdict)
+            self.aim.fired(module, verdict.result)
+            self._doubt = verdict.doubt or self._doubt
+
+    def _prepared(self, module: Module) -> Module:
+        """The module with the properties that the pass requires."""
+        for needed in (needed for leaf in _leaves(self.checker.pass_)[:1] for needed in leaf.requires):
+            if not needed.holds(module):
+                module = Checker.of(needed.provider, (), self.checker.cluster).run(module)
+        return module
+
+    def _judge(self, failure: Failure) -> None:
+        """A wrong answer always fails. A stop that only unusual arrays cause is a limit of the pass, unless strict."""
+        if self._is_limit(failure) and any(failure.kind == known.kind for known in self.summary.limits):
+            return
+        narrowed = failure
+        if isinstance(self.checker.pass_, Group):
+            with contextlib.suppress(RunError):
+                narrowed = blame(self.checker, failure.module, failure.inputs) or failure
+        narrowed = shrink(narrowed, _SHRINKING_SECONDS, self.progress)
+        if not self._is_limit(narrowed):
+            raise narrowed from failure.__cause__
+        self.summary.limits.append(narrowed)
+
+    def _is_limit(self, failure: Failure) -> bool:
+        return failure.is_loud and not self.checker.standard.is_strict and _is_unusual(failure.module)
+
+    def _advice(self) -> str:
+        if self._refusal:
+            return f" ({self._refusal}); give it other options"
+        if self.aim.unknown_ops:
+            return f": there is no recipe for {some(sorted(self.aim.unknown_ops), 3)}; write one, or use --from MODEL"
+        aimed = f", which were rich in {some(self.aim.ops, 6)}" if self.aim.ops else ""
+        return f"{aimed}; give a model that it changes with --from MODEL, or name what it matches with --favour OP>OP"
 
 
 def _leaves(pass_: Pass) -> list[Pass]:
     return list(pass_.leaves()) if isinstance(pass_, Group) else [pass_]
 
 
-def _named_by(pass_: Pass) -> list[str]:
-    """The ops in the definition of a pass, or if it names none, in the file around it."""
-    named = set[str]()
-    for cls in map(type, _leaves(pass_)):
-        file = sys.modules.get(cls.__module__)
-        named |= _ops_in(getattr(file, cls.__name__, None)) or _ops_in(file)
-    return sorted(named)
-
-
-def _ops_in(definition: Any) -> frozenset[str]:
-    try:
-        return steerable_ops().intersection(re.findall(r"\w+", inspect.getsource(definition)))
-    except (OSError, TypeError):  # a pass that was typed at a prompt has no source
-        return frozenset()
+def _is_unusual(module: Module) -> bool:
+    """Whether it has a narrow dtype, or an input with no elements."""
+    nodes = [node for body in module.bodies() for node in body]
+    shapes = ir.step(module).shapes.values()
+    if any(0 in (shape.dims or ()) for shape in shapes):
+        return True
+    return any(value in NARROW for node in nodes for value in node.attrs.values() if isinstance(value, DType))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +10,12 @@ import numpy as np
 
 from passman import ir
 from passman.evaluation import Array
-from passman.ir import DType, Module, Node, Shape, Signature
+from passman.ir import DType, Module, Node, Shape, Signature, steps
 from passman.ir.errors import suggest
 from passman.ir.ops import VARIABLES
 from passman.testing.outcome import Unsupported
+from passman.testing.values import BAD_IDS, ORDINARY, OTHER_BATCH, make_up
 
-TRIALS = 4  # seeds that differ in kind
 _BATCH_SIZES = (2, 3, 1, 2)
 
 
@@ -27,6 +26,8 @@ class Inputs:
     feeds: Mapping[str, Array] = attrs.Factory(dict)  # by key of the step's inputs
     variables: Mapping[str, Array] = attrs.Factory(dict)  # by `variable_name`
     seed: int = 0
+    kind: str = ORDINARY  # of the values that are made up
+    limits: Mapping[str, int] = attrs.Factory(dict)  # by key: what an input that holds ids or sizes stays below
 
     @staticmethod
     def checked(module: Module, feeds: Mapping[str, Any], variables: Mapping[str, Any], seed: int = 0) -> Inputs:
@@ -41,7 +42,6 @@ class Inputs:
 
     def for_step(self, module: Module) -> dict[str, Array]:
         step, arrays = ir.step(module), {}
-        batch = next((len(x) for x in self.feeds.values() if np.ndim(x)), _BATCH_SIZES[self.seed % TRIALS])
         for key, value in step.inputs.items():
             dtype = module.body().dtype(value)
             if dtype is None or dtype.numpy is None:
@@ -49,8 +49,7 @@ class Inputs:
             if key in self.feeds:
                 arrays[key] = np.asarray(self.feeds[key], dtype.numpy)
             else:
-                dims = step.shapes.get(key, Shape()).dims or ()
-                arrays[key] = make_up(key, dtype, tuple(batch if size is None else size for size in dims), self.seed)
+                arrays[key] = self._made_up(key, dtype, self._shape(module, key))
         return arrays
 
     def for_variable(self, node: Node) -> Array:
@@ -59,7 +58,22 @@ class Inputs:
             raise Unsupported(f"NumPy has no {dtype} arrays", node=node.name)
         if name in self.variables:
             return np.asarray(self.variables[name], dtype.numpy)
-        return make_up(name, dtype, tuple(2 if n is None else n for n in node.attrs["shape"].dims or ()), self.seed)
+        shape = tuple(2 if size is None else size for size in node.attrs["shape"].dims or ())
+        return make_up(name, dtype, shape, self.seed, self.kind if dtype.is_float else ORDINARY)
+
+    def _shape(self, module: Module, key: str) -> tuple[int, ...]:
+        step = ir.step(module)
+        batch = next((len(x) for x in self.feeds.values() if np.ndim(x)), _BATCH_SIZES[self.seed % len(_BATCH_SIZES)])
+        dims = [batch if size is None else size for size in step.shapes.get(key, Shape()).dims or ()]
+        if self.kind == OTHER_BATCH and dims and not (steps.declared_shape(module, step.inputs[key]).dims or [None])[0]:
+            dims[0] += bool(dims[0])
+        return tuple(dims)
+
+    def _made_up(self, key: str, dtype: DType, shape: tuple[int, ...]) -> Array:
+        values = make_up(key, dtype, shape, self.seed, self.kind)
+        if key not in self.limits or self.kind == BAD_IDS:
+            return values
+        return np.asarray(values.astype(np.int64) % max(self.limits[key], 1)).astype(values.dtype)
 
 
 def promised_step(module: Module) -> Signature:
@@ -74,19 +88,3 @@ def promised_step(module: Module) -> Signature:
 
 def variable_name(node: Node) -> str:
     return str(node.attrs.get("shared_name") or node.name)
-
-
-def make_up(name: str, dtype: DType, shape: tuple[int, ...], seed: int = 0) -> Array:
-    """Short numbers, with ties and zeros. One trial has larger ones, and one only such as may be indices."""
-    digest, kind = zlib.crc32(name.encode(errors="replace")), seed % TRIALS
-    random = np.random.default_rng([digest, seed])
-    if dtype is DType.BOOL and not shape:  # successive seeds take both sides of a branch
-        return np.asarray((digest >> seed // 2) + seed & 1 == 1)
-    if dtype is DType.BOOL:
-        return np.asarray(random.integers(2, size=shape) == 1)
-    if dtype is DType.STRING:
-        return np.asarray(random.integers(10, size=shape)).astype("S").astype(object)
-    low, high = ((-2, 2), (-2, 2), (-8, 8), (0, 2))[kind]
-    if dtype.is_integer:
-        return np.asarray(random.integers(low, high + 1, size=shape)).astype(dtype.numpy)
-    return np.asarray(random.integers(16 * low, 16 * high + 1, size=shape) / 16).astype(dtype.numpy)

@@ -18,6 +18,10 @@ class Unsupported(RunError):
     """A module needs an op or a dtype that the interpreter lacks."""
 
 
+class Undefined(RunError):
+    """A run left the range in which arithmetic may be rearranged, or in which kernels agree."""
+
+
 @attrs.frozen(eq=False)
 class Outcome:
     """What one step returned, and what else it did."""

@@ -25,7 +25,9 @@ _NOT_FINITE, _SPELT = re.compile("inf|nan"), r'float("\g<0>")'
 
 
 def write(failure: Failure, path: Path) -> None:
-    given, arrays = {"feeds": failure.inputs.feeds, "variables": failure.inputs.variables}, dict[str, Array]()
+    inputs, arrays = failure.inputs, dict[str, Array]()
+    feeds = inputs.for_step(failure.module) if inputs.limits and failure.check == "answers" else inputs.feeds
+    given = {"feeds": feeds, "variables": inputs.variables}
     is_inline = sum(np.size(array) for each in given.values() for array in each.values()) <= _MOST_INLINE
     source = _source(failure.pass_)
     arguments = [_spelling(failure.pass_, source, path.resolve().parent), "MODULE"]
@@ -34,10 +36,12 @@ def write(failure: Failure, path: Path) -> None:
         arguments.append(f"skip={[name for name in CHECKS[1:] if name != failure.check]}")
     if isinstance(failure.cluster, str) and failure.cluster != CLUSTER:
         arguments.append(f"cluster={failure.cluster!r}")
+    arguments += [f"tolerance={failure.standard.tolerance}"] * (failure.standard.tolerance is not None)
+    arguments += ["strict=True"] * failure.standard.is_strict
     lines = [
         f'"""{_quoted(f"The pass {failure.pass_.name!r} {failure.cause}")}."""\n',
         *(["from pathlib import Path\n"] if arrays or source else []),
-        *(["import numpy as np\n"] if arrays else []),
+        *(["import numpy as np\n"] if arrays or "np.zeros" in "".join(arguments) else []),
         "from passman.testing import check\n",
         *(["HERE = Path(__file__).resolve().parent.as_posix()"] if source else []),
         f'MODULE = """\\\n{_quoted(ir.to_text(failure.module, sort=False))}"""',
@@ -59,9 +63,12 @@ def _arrays(given: Mapping[str, Array], stored: dict[str, Array] | None) -> str:
     entries = []
     for name, array in given.items():
         array = np.asarray(array)
+        array = array.astype(np.float32) if array.dtype.kind == "V" else array  # NumPy cannot store bfloat16
         if stored is not None and array.dtype != object:
             stored[key := f"array_{len(stored)}"] = array
             entries.append(f"{name!r}: ARRAYS[{key!r}]")
+        elif not array.size:
+            entries.append(f"{name!r}: np.zeros({array.shape})")
         else:
             text = repr(array.tolist())
             entries.append(f"{name!r}: {text if array.dtype == object else _NOT_FINITE.sub(_SPELT, text)}")

@@ -1,91 +1,158 @@
-"""Run a module in TensorFlow, in this process, from the same start as the interpreter."""
+"""Run modules and single ops in TensorFlow, from the same start as the interpreter.
+
+TensorFlow has a process of its own, which stays for later calls. A crash there is only an error here.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import importlib.util
+import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import attrs
 
 from passman import ir
+from passman.comparing import outcomes
 from passman.comparing.programs import Program, SessionOptions, program_of
+from passman.comparing.worker import START_SECONDS, Worker, WorkerError, one_line
 from passman.evaluation import Array
-from passman.ir import Editor, Module, Value, sequencing
+from passman.ir import Attrs, Editor, Module, OpDef, Value, sequencing
 from passman.ir.ops import VARIABLES
-from passman.ir.steps import STEP, needed_by
+from passman.ir.steps import needed_by
 from passman.testing.inputs import Inputs, variable_name
 from passman.testing.legality import MARK
-from passman.testing.outcome import Outcome, RunError, Trace
+from passman.testing.outcome import Outcome, RunError, Trace, Unsupported
 
-if TYPE_CHECKING:
-    from passman.comparing.sessions import Session
-
-_OPTIONS = SessionOptions(optimizers=())  # its faults are not the pass's
+_PLAIN = SessionOptions(optimizers=(), threads=1)  # Grappler's faults are not the pass's
+_STOCK = SessionOptions(threads=1)
+# What says only that this machine cannot run a module, or not in time: a layout for GPUs, or a plugin's op.
+_NOT_HERE = re.compile(r"NHWC|NCHW|NDHWC|NCDHW|Op type not registered|DeadlineExceeded|ResourceExhausted")
+_crashed: set[tuple[str, bool]] = set()  # ops, and whether an input was empty. Each crash costs a new process
 
 
 def is_installed() -> bool:
     return importlib.util.find_spec("tensorflow") is not None
 
 
-def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trace:
-    from passman.comparing.sessions import as_array  # it imports TensorFlow
+def start() -> None:
+    """Let TensorFlow load while there is other work to do."""
+    _worker()
 
-    step, kept = ir.step(module), _fetchable(module) if keeps_values else {}
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "printed")
-        prepared, start, assignments = _assigning(module.rewrite(lambda edit: _prepare(edit, log)), inputs)
-        program = program_of(prepared, inputs.for_step(module))
-        outputs = {**program.outputs, **{key: str(value) for key, value in kept.items()}}
-        with _session(attrs.evolve(program, initializers=(*program.initializers, assignments), outputs=outputs)) as run:
-            log.write_text("")  # what an initializer printed is not the step's doing
-            fetched = {key: as_array(value) for key, value in run.step()[1].items()}
-            variables = run.read_variables()
-        printed = tuple(log.read_text(errors="replace").splitlines())
-    outcome = Outcome({key: fetched[key] for key in step.outputs}, variables, printed)
-    return Trace(outcome, start, {(None, value): fetched[key] for key, value in kept.items()})
+
+def kernel(definition: OpDef, values: Attrs, inputs: Sequence[Array]) -> list[Array]:
+    """One op's outputs. It raises as `passman.evaluation.compute` does."""
+    ports, case = definition.ports(values), (definition.name, any(not x.size for x in inputs))
+    if ports is None or case in _crashed:
+        raise NotImplementedError
+    given = {name: value for name, value in definition.with_defaults(values).items() if name in definition.attrs}
+    try:
+        return list(_call("kernel", definition.name, given, inputs, len(ports.outputs)))
+    except WorkerError as error:
+        if not _worker.cache_info().currsize:
+            _crashed.add(case)
+        raise (NotImplementedError if _NOT_HERE.search(str(error)) else ValueError) from None
+
+
+def traces(
+    module: Module, starts: Sequence[Inputs], original: Module | None = None, *, with_grappler: bool = False
+) -> list[Trace | RunError]:
+    """A run from each start, whose values are made up for the `original`. What a module compiles is compiled."""
+    return _traces(module, starts, original or module, _STOCK if with_grappler else _PLAIN, {})
+
+
+def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trace:
+    [found] = _traces(module, [inputs], module, _PLAIN, _fetchable(module) if keeps_values else {})
+    if isinstance(found, RunError):
+        raise found
+    return found
+
+
+def refereed(before: Module, after: Module, inputs: Inputs, tolerance: float | None) -> list[outcomes.Difference]:
+    """What `passman compare` says of one set of inputs."""
+    feeds = inputs.for_step(before)
+    programs = tuple(_program(module, feeds, before, None) for module in (before, after))
+    try:
+        return list(_call("refereed", programs, _PLAIN, (feeds, _variables(before, inputs)), tolerance))
+    except WorkerError as error:
+        raise _error(str(error)) from None
 
 
 def stored_variables(module: Module) -> Mapping[str, Array]:
     """The values that loading the model gives its variables: from its checkpoint, or from its initializers."""
-    with _session(program_of(module, Inputs().for_step(module))) as session:
-        return session.read_variables()
+    return dict(_call("stored_variables", program_of(module, Inputs().for_step(module)), _PLAIN))
 
 
-@contextlib.contextmanager
-def _session(program: Program) -> Iterator[Session]:
-    from passman.comparing import sessions
+def _traces(
+    module: Module, inputs: Sequence[Inputs], original: Module, options: SessionOptions, kept: Mapping[str, Value]
+) -> list[Trace | RunError]:
+    starts = [({**each.for_step(original)}, _variables(module, each)) for each in inputs]
+    for (feeds, _), each in zip(starts, inputs, strict=True):
+        feeds.update({**each.for_step(module), **feeds} if ir.step(module).inputs.keys() - feeds.keys() else {})
+    prints = any(node.op == "PrintV2" for body in module.bodies() for node in body)
+    with tempfile.NamedTemporaryFile() as file:
+        log = Path(file.name) if prints else None
+        program = _program(module, starts[0][0], original, log)
+        outputs = {**program.outputs, **{key: str(value) for key, value in kept.items()}}
+        try:
+            found = _call("outcomes", attrs.evolve(program, outputs=outputs), options, starts, log)
+        except WorkerError as error:
+            return [_error(str(error))] * len(inputs)
+    return [_trace(outcome, text, start, kept) for (outcome, text), (_, start) in zip(found, starts, strict=True)]
 
+
+def _trace(
+    outcome: outcomes.Outcome, printed: str, start: Mapping[str, Array], kept: Mapping[str, Value]
+) -> Trace | RunError:
+    if outcome.error:
+        return _error(f"{outcome.error}: {one_line(outcome.cause)}")
+    outputs = {key: array for key, array in outcome.outputs.items() if key not in kept}
+    values: dict[tuple[str | None, Value], Array] = {(None, value): outcome.outputs[key] for key, value in kept.items()}
+    return Trace(Outcome(outputs, {**start, **outcome.changed}, tuple(printed.splitlines())), start, values)
+
+
+def _error(cause: str) -> RunError:
+    return (Unsupported if _NOT_HERE.search(cause.partition("{{")[0][:200]) else RunError)(f"in TensorFlow: {cause}")
+
+
+def _program(module: Module, feeds: Mapping[str, Array], original: Module, log: Path | None) -> Program:
+    """In a bare graph, an assignment that looks like an initializer may be the step's own doing."""
+    program = program_of(module.rewrite(lambda edit: _prepare(edit, log)), feeds, original)
+    in_step = set(ir.index.names(module.graph, needed_by(module.graph, ir.step(module))))
+    groups = (tuple(name for name in group if name not in in_step) for group in program.initializers)
+    return attrs.evolve(program, initializers=tuple(filter(None, groups)))
+
+
+def _variables(module: Module, inputs: Inputs) -> dict[str, Array]:
+    nodes = (node for node in module.graph if node.op in VARIABLES and node.attrs["dtype"].numpy is not None)
+    return {variable_name(node): inputs.for_variable(node) for node in nodes}
+
+
+@functools.cache
+def _worker() -> Worker:
+    return Worker("passman.testing.host:Host")
+
+
+def _call(method: str, *arguments: object) -> Any:
+    worker = _worker()
     try:
-        with contextlib.closing(sessions.Session(program, _OPTIONS)) as session:
-            yield session
-    except Exception as error:
-        raise RunError(f"in TensorFlow: {sessions.cause_of(error)}") from error
+        return worker.call(method, *arguments, timeout=START_SECONDS)
+    finally:
+        if not worker.stop.alive:
+            _worker.cache_clear()
 
 
-def _prepare(edit: Editor, log: Path) -> None:
+def _prepare(edit: Editor, log: Path | None) -> None:
     """Print to a file, and drop the marks of XLA clusters, which are only for inspection."""
     for node in edit.body:
         if MARK in node.attrs:
             op = "IdentityN" if node.op == "XlaOptimizationBarrier" else node.op  # only XLA has a kernel for it
             edit.update(node, op=op, attrs=node.attrs.without(MARK))
-        if node.op == "PrintV2":
+        if node.op == "PrintV2" and log:
             edit.update(node, attrs=node.attrs | {"output_stream": f"file://{log}"})
-
-
-def _assigning(module: Module, inputs: Inputs) -> tuple[Module, dict[str, Array], tuple[str, ...]]:
-    """The module with nodes that give its variables their starting values, those values, and those nodes."""
-    edit, start, assignments = module.body().edit(), {}, []
-    for node in module.graph:
-        if node.op in VARIABLES and node.attrs["dtype"].numpy is not None:
-            value = start[variable_name(node)] = inputs.for_variable(node)
-            op = "AssignVariableOp" if node.op == "VarHandleOp" else "Assign"
-            assignments.append(edit.add(op, node, edit.constant(value, name="start"), name="set_start").name)
-    signatures = {**module.graph.signatures, STEP: ir.step(module)}
-    return module.with_graphs({None: attrs.evolve(edit.graph(), signatures=signatures)}), start, tuple(assignments)
 
 
 def _fetchable(module: Module) -> dict[str, Value]:

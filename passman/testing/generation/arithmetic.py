@@ -1,126 +1,161 @@
-"""Recipes for elementwise ops and reductions. Operands stay inside each op's domain."""
+"""Recipes for elementwise ops, reductions and products."""
 
 from __future__ import annotations
 
-import itertools
+from typing import Any
 
-import attrs
+from passman.testing.generation.recipes import Draw, Operand, recipe
 
-from passman.ir import DType
-from passman.testing.generation.recipes import recipe
-from passman.testing.generation.scope import FLOATS, NUMBERS, Dims, Scope, Term, Want
-
-_FLOAT, _NUMBER, _BOOL = Want(FLOATS), Want(NUMBERS), Want((DType.BOOL,))
-_SOME_AXES = (2, 1, 3, 4)
+_SOME_AXES = (2, 3, 1, 4)
 
 
-@recipe("Neg Abs Square Sign", "arithmetic", _NUMBER)
-@recipe("Relu Relu6 LeakyRelu Elu Tanh Sin Cos Floor", "arithmetic", _FLOAT)
-@recipe("LogicalNot", "arithmetic", _BOOL)
-@recipe("StopGradient Snapshot ZerosLike OnesLike", "arithmetic")
-def _unary(scope: Scope, op: str, x: Term) -> Term:
-    return scope.op(op, x)
+def elementwise(draw: Draw, x: Operand) -> list[Any]:
+    """For every op that the table of traits calls elementwise, unless it has a recipe of its own."""
+    count = len(draw.definition.inputs) - 1
+    if draw.op.endswith("Grad"):  # these do not broadcast
+        return [x, *(draw.data(x.shape) for _ in range(count))]
+    return [x, *(_partner(draw, x) for _ in range(count))]
 
 
-@recipe("Exp Sigmoid Softplus", "arithmetic", _FLOAT)
-def _positive_result(scope: Scope, op: str, x: Term) -> Term:
-    scope.terms[-1] = attrs.evolve(scope.op(op, x), is_positive=True)
-    return scope.terms[-1]
+def _partner(draw: Draw, x: Operand) -> Operand:
+    shape = draw.broadcasting(x.shape)
+    return draw.weights(shape, positive=draw.one_in(3)) if draw.one_in(2) else draw.data(shape)
 
 
-@recipe("Sqrt Rsqrt Log Reciprocal", "arithmetic", _FLOAT)
-def _of_positive(scope: Scope, op: str, x: Term) -> Term:
-    return scope.op(op, _positive(scope, x))
+def guessed(draw: Draw, x: Operand) -> list[Any]:
+    """For an op with no recipe: inputs and attributes of the kinds that ops usually take. Most guesses are rejected."""
+    inputs: list[Any] = []
+    for position, arg in enumerate(draw.definition.inputs):
+        allowed = draw.definition.attrs[arg.type_attr].allowed if arg.type_attr else ()
+        is_index = all(str(dtype).startswith(("int", "uint")) for dtype in allowed or [arg.dtype])
+        for _ in range(draw.count(len(draw.definition.inputs) - 1) if arg.number_attr or arg.type_list_attr else 1):
+            if not inputs:
+                inputs.append(x)
+            elif is_index and arg.type_attr != (draw.definition.inputs[0].type_attr or None) and position:
+                length = draw.choose((x.rank, 1, 2))
+                inputs.append(draw.choose([draw.axis(x.rank + 1), [draw.below(3) + 1 for _ in range(length)]]))
+            else:
+                inputs.append(draw.data(draw.choose([x.shape, (), x.shape[-1:], x.shape[:1]])))
+    for name, spec in draw.definition.attrs.items():
+        if spec.type == "list(int)" and name not in draw.definition.defaults:
+            draw.attr(name, [[1, *(1 + draw.below(2) for _ in x.shape[2:]), 1]])
+        elif spec.type == "int" and "axis" in name:
+            draw.attr(name, [draw.axis(x.rank)])
+    return inputs
 
 
-@recipe("AddV2 Add Sub Mul Maximum Minimum SquaredDifference", "arithmetic", _NUMBER)
-@recipe("LogicalAnd LogicalOr", "arithmetic", _BOOL)
-def _binary(scope: Scope, op: str, x: Term) -> Term:
-    y = _partner(scope, x)
-    return scope.op(op, *((y, x) if scope.one_in(3) else (x, y)), dims=_broadcast(x, y))
+@recipe("Identity Snapshot StopGradient PreventGradient L2Loss")
+def _unary(draw: Draw, x: Operand) -> list[Any]:
+    return [x]
 
 
-@recipe("Less LessEqual Greater GreaterEqual Equal NotEqual", "arithmetic", _NUMBER)
-def _comparison(scope: Scope, op: str, x: Term) -> Term:
-    y = _partner(scope, x)
-    return scope.op(op, x, y, dims=_broadcast(x, y), gives=DType.BOOL)
+@recipe("Cast")
+def _cast(draw: Draw, x: Operand) -> list[Any]:
+    draw.attr("Truncate", [False, True] if draw.mentioned("Truncate") else [False])  # `tf.cast` cannot set it
+    return [x]
 
 
-@recipe("RealDiv", "arithmetic", _FLOAT)
-@recipe("FloorDiv FloorMod", "arithmetic", Want((DType.INT32, DType.INT64)))
-def _division(scope: Scope, op: str, x: Term) -> Term:
-    if op == "RealDiv" and scope.one_in(3):
-        y = _positive(scope, _partner(scope, x))
-    else:
-        y = scope.weights(x.dtype, _compatible(scope, x.dims), positive=True)
-    return scope.op(op, x, y, dims=_broadcast(x, y))
+@recipe("Bucketize")
+def _buckets(draw: Draw, x: Operand) -> list[Any]:
+    draw.attr("boundaries", [[0.0], [-1.0, 0.5, 1.0], [-0.5, 2.0]])
+    return [x]
 
 
-@recipe("Pow", "arithmetic", _FLOAT)
-def _power(scope: Scope, op: str, x: Term) -> Term:
-    exponents = (2, 1, 0, 3, 0.5, -1, -0.5) if x.is_positive else (2, 1, 0, 3)
-    return scope.op(op, x, scope.constant(scope.choose(exponents), x.dtype))
+@recipe("Pow")
+def _power(draw: Draw, x: Operand) -> list[Any]:
+    is_float = x.dtype and x.dtype.is_float
+    exponent = draw.choose((2, 1, 0, 3, 0.5, -1, -0.5) if is_float else (2, 1, 0, 3))
+    return [x, _partner(draw, x) if draw.one_in(3) else exponent]
 
 
-@recipe("AddN", "arithmetic", _NUMBER)
-def _sum_of_many(scope: Scope, op: str, x: Term) -> Term:
-    return scope.op(op, x, *(scope.like(x.dtype, x.dims) for _ in range(scope.choose((1, 2, 0)))))
+@recipe("ClipByValue")
+def _clip(draw: Draw, x: Operand) -> list[Any]:
+    if draw.one_in(2):
+        return [x, *draw.choose([(0, 6), (0, 1), (1, 2), (1, 1)])]
+    return [x, *(draw.weights(draw.choose([(), x.shape])) for _ in range(2))]
 
 
-@recipe("SelectV2", "arithmetic")
-def _select(scope: Scope, op: str, x: Term) -> Term:
-    y, condition = _partner(scope, x), scope.like(DType.BOOL, x.dims if x.is_static or not scope.depth else ())
-    return scope.op(op, condition, x, y, dims=_broadcast(x, y), gives=x.dtype)
+@recipe("AddN")
+def _sum_of_many(draw: Draw, x: Operand) -> list[Any]:
+    return [x, *(draw.data(x.shape) for _ in range(draw.count() - 1))]
 
 
-@recipe("Cast", "arithmetic")
-def _cast(scope: Scope, op: str, x: Term) -> Term:
-    dtype = scope.choose((*NUMBERS, DType.BOOL))
-    return scope.op(op, x, gives=dtype, DstT=dtype)
+@recipe("Select SelectV2", position=1)
+def _select(draw: Draw, x: Operand) -> list[Any]:
+    if draw.op == "Select":  # its condition may choose whole rows
+        return [draw.data(draw.choose([x.shape, x.shape[:1], ()])), x, draw.data(x.shape)]
+    return [draw.data(draw.broadcasting(x.shape)), x, _partner(draw, x)]
 
 
-@recipe("Sum Max Min Prod", "arithmetic", Want(NUMBERS, _SOME_AXES))
-@recipe("Mean", "arithmetic", Want(FLOATS, _SOME_AXES))
-@recipe("Any All", "arithmetic", Want((DType.BOOL,), _SOME_AXES))
-def _reduction(scope: Scope, op: str, x: Term) -> Term:
-    axes, keeps = sorted({scope.below(x.rank) for _ in range(1 + scope.below(2))}), scope.one_in(2)
-    dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims) if keeps or axis not in axes)
-    spelt = [axis - x.rank for axis in axes] if scope.one_in(3) else axes
-    return scope.op(op, x, scope.constant(spelt), dims=dims, keep_dims=keeps)
+@recipe("Sum Max Min Prod Mean Any All EuclideanNorm", ranks=(*_SOME_AXES, 2, 3, 0))
+def _reduction(draw: Draw, x: Operand) -> list[Any]:
+    count = draw.choose((1, 1, 2, 1, x.rank, 1, 2, 0))
+    axes = [axis - x.rank * draw.one_in(3) for axis in draw.shuffled(range(x.rank))[:count]]
+    return [x, axes[0] if len(axes) == 1 and draw.one_in(2) else axes]
 
 
-@recipe("ArgMax ArgMin", "arithmetic", Want(NUMBERS, _SOME_AXES))
-def _position(scope: Scope, op: str, x: Term) -> Term:
-    axis, dtype = scope.below(x.rank), scope.choose((DType.INT64, DType.INT32))
-    dims = x.dims[:axis] + x.dims[axis + 1 :]
-    return scope.op(op, x, scope.constant(axis), dims=dims, gives=dtype, output_type=dtype)
+@recipe("ArgMax ArgMin Cumsum Cumprod", ranks=_SOME_AXES)
+def _along_an_axis(draw: Draw, x: Operand) -> list[Any]:
+    return [x, draw.axis(x.rank)]
 
 
-@recipe("Cumsum", "arithmetic", Want(NUMBERS, _SOME_AXES))
-def _running_sum(scope: Scope, op: str, x: Term) -> Term:
-    return scope.op(op, x, scope.constant(scope.below(x.rank)), exclusive=scope.one_in(2), reverse=scope.one_in(2))
+@recipe("TopKV2", ranks=_SOME_AXES)
+def _top(draw: Draw, x: Operand) -> list[Any]:
+    draw.attr("sorted", [True])  # otherwise the order is each kernel's own
+    return [x, draw.choose(range(1, x.shape[-1] + 1))]
 
 
-def _positive(scope: Scope, x: Term) -> Term:
-    return x if x.is_positive else scope.helper("AddV2", scope.helper("Abs", x), scope.constant(0.5, x.dtype))
+@recipe("MatMul", ranks=(2,), family="layers")
+def _product(draw: Draw, x: Operand) -> list[Any]:
+    return [x, draw.weights(_right_factor(draw, x, "transpose_a", "transpose_b"))]
 
 
-def _partner(scope: Scope, x: Term) -> Term:
-    """A second operand, which may broadcast against `x`, or make `x` broadcast."""
-    way = scope.below(3)
-    if way == 0:
-        return scope.like(x.dtype, x.dims)
-    dims = _compatible(scope, x.dims)
-    return scope.weights(x.dtype, dims) if way == 1 else scope.like(x.dtype, dims)
+@recipe("BatchMatMul BatchMatMulV2 BatchMatMulV3", ranks=(3, 4, 2), family="layers")
+def _batched_product(draw: Draw, x: Operand) -> list[Any]:
+    if draw.op == "BatchMatMulV3":
+        draw.attributes.update(Tb=x.dtype, Tout=x.dtype)
+    batch = x.shape[:-2] if draw.op == "BatchMatMul" else draw.broadcasting(x.shape[:-2])
+    shape = (*batch, *_right_factor(draw, x, "adj_x", "adj_y"))
+    return [x, draw.weights(shape) if draw.one_in(2) else draw.data(shape)]
 
 
-def _compatible(scope: Scope, dims: Dims) -> Dims:
-    kept = dims[len(dims) - scope.below(len(dims) + 1) :]
-    sizes = [scope.choose((1, 2)) if size == 1 else 1 if size is None or scope.one_in(4) else size for size in kept]
-    grows = len(kept) == len(dims) < 4 and None not in dims and scope.one_in(3)
-    return (2, *sizes) if grows else tuple(sizes)
+def _right_factor(draw: Draw, x: Operand, flips_left: str, flips_right: str) -> tuple[int, int]:
+    inner, columns = x.shape[-2 if draw.attr(flips_left) else -1], draw.choose((draw.size(), *x.shape[-2:]))
+    return (columns, inner) if draw.attr(flips_right) else (inner, columns)
 
 
-def _broadcast(x: Term, y: Term) -> Dims:
-    pairs = itertools.zip_longest(reversed(x.dims), reversed(y.dims), fillvalue=1)
-    return tuple(b if a == 1 else a for a, b in pairs)[::-1]
+@recipe("Einsum", ranks=(2, 3, 2, 4, 1), family="layers")
+def _einsum(draw: Draw, x: Operand) -> list[Any]:
+    equations = [*(_equation(draw, x) for _ in range(3)), *draw.mentioned(r"[\w.,]+->[\w.]*")[:6]]
+    terms = draw.attr("equation", equations).partition("->")[0].split(",")
+    first, _, last = terms[0].partition("...")
+    sizes = dict(zip(first, x.shape, strict=False)) | dict(zip(last[::-1], x.shape[::-1], strict=False))
+    batch = x.shape[len(first) : x.rank - len(last)]
+
+    def shape(term: str) -> list[int]:
+        parts = (batch if label == "*" else [sizes.setdefault(label, draw.size())] for label in term)
+        return [size for part in parts for size in part]
+
+    return [x, *(draw.data(shape(term.replace("...", "*"))) for term in terms[1:])]
+
+
+def _equation(draw: Draw, x: Operand) -> str:
+    """Mostly a contraction of two operands, with labels in any order. Only a lone operand may repeat a label."""
+    dots = "..." * (x.rank > 1 and draw.one_in(6))
+    labels = draw.choose(("abcdefg", "ijklmno"))
+    left, unused = labels[: x.rank - bool(dots)], labels[x.rank :]
+    if draw.count() == 1:
+        left = left[0] * len(left) if len(set(x.shape)) == 1 and draw.one_in(2) else left
+        kept = draw.shuffled(sorted(set(left)))
+        return f"{dots}{left}->{dots}{''.join(kept[draw.below(2) :])}"
+    if x.rank > 1 and not dots and draw.one_in(2):  # a product of matrices, as in most models, with any transposes
+        summed, free = draw.shuffled(left[-2:])
+        right, output = (draw.shuffled(pair) for pair in [(summed, unused[0]), (unused[0], free)])
+        batch = left[:-2] * draw.one_in(2)
+        return f"{left},{batch}{''.join(right)}->{left[:-2]}{''.join(output if draw.one_in(2) else (free, unused[0]))}"
+    shared = draw.shuffled(left)[: draw.choose((1, 1, 2, 0))]
+    right = draw.shuffled([*shared, *unused[: draw.choose((1, 1, 2, 0))]])
+    lost = [label for label in shared if not draw.one_in(4)]
+    output = [label for label in dict.fromkeys([*left, *right]) if label not in lost and not draw.one_in(16)]
+    output = draw.shuffled(output) if draw.one_in(3) else output
+    return f"{dots}{left},{dots * draw.one_in(2)}{''.join(right)}->{dots}{''.join(output)}"

@@ -1,176 +1,203 @@
-"""Recipes for ops that move elements about."""
+"""Recipes for ops that make, measure or rearrange arrays."""
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
-from passman.ir import DType
-from passman.testing.generation.recipes import recipe
-from passman.testing.generation.scope import FLOATS, NUMBERS, Dims, Scope, Term, Want
+from passman.ir import Shape
+from passman.testing.generation.recipes import Dims, Draw, Operand, recipe
 
-_ARRAY = Want(NUMBERS, (2, 1, 3, 4))
-_ROOM_FOR_AN_AXIS = Want(NUMBERS, (1, 2, 0, 3))
-
-
-@recipe("Reshape", "arrays", Want(NUMBERS))
-def _reshape(scope: Scope, op: str, x: Term) -> Term:
-    batch, size = () if x.is_static else (None,), math.prod(size or 1 for size in x.dims)
-    first = scope.choose([n for n in range(1, size + 1) if size % n == 0])
-    dims = scope.choose([(*batch, size), x.dims, (*batch, first, size // first)])
-    sizes = [size or -1 for size in dims]
-    if batch and scope.one_in(2):  # as Keras spells it
-        ends = [scope.constant([n]) for n in (0, 1, 1)]
-        count = scope.helper("StridedSlice", _shape_of(scope, x), *ends, shrink_axis_mask=1)
-        return scope.op(op, x, scope.helper("Pack", count, *map(scope.constant, sizes[1:])), dims=dims)
-    return scope.op(op, x, scope.constant(sizes), dims=dims)
+array_recipe = functools.partial(recipe, family="arrays", ranks=(2, 3, 1, 4))
+_ROOM_FOR_AN_AXIS = (1, 2, 0, 3)
 
 
-@recipe("Transpose", "arrays", Want(NUMBERS, (2, 3, 4)))
-def _transpose(scope: Scope, op: str, x: Term) -> Term:
-    order, rest = ([], list(range(x.rank))) if x.is_static else ([0], list(range(1, x.rank)))
-    while rest:
-        order.append(rest.pop(-1 - scope.below(len(rest))))
-    return scope.op(op, x, scope.constant(order), dims=tuple(x.dims[axis] for axis in order))
+def resized(shape: Dims, axis: int, size: int) -> Dims:
+    return tuple(size if n == axis % len(shape) else old for n, old in enumerate(shape))
 
 
-@recipe("ExpandDims", "arrays", _ROOM_FOR_AN_AXIS)
-def _expand(scope: Scope, op: str, x: Term) -> Term:
-    axis = _new_axis(scope, x)
-    return scope.op(op, x, scope.constant(axis), dims=(*x.dims[:axis], 1, *x.dims[axis:]))
+def _divisors(size: int) -> list[int]:
+    return [n for n in (*range(2, size + 1), 1) if size % n == 0]
 
 
-@recipe("Squeeze", "arrays", _ARRAY)
-def _squeeze(scope: Scope, op: str, x: Term) -> Term:
-    x = x if 1 in x.dims else _expand(scope, "ExpandDims", x)
-    axis = x.dims.index(1)
-    return scope.op(op, x, dims=_resized(x, axis), squeeze_dims=[axis])
+@array_recipe("Reshape", ranks=(2, 3, 1, 4, 0))
+def _reshape(draw: Draw, x: Operand) -> list[Any]:
+    first, cut = draw.choose(_divisors(x.size)), draw.below(x.rank + 1)
+    merged = (math.prod(x.shape[:cut]), math.prod(x.shape[cut:]))
+    earlier = [shape for shape in draw.shapes if math.prod(shape) == x.size]
+    with_one = (*x.shape[:cut], 1, *x.shape[cut:])
+    options = [(x.size,), x.shape, merged, (first, x.size // first), with_one, draw.shuffled(x.shape), *earlier[-3:]]
+    sizes = list(draw.choose(options))
+    if sizes and x.size and draw.one_in(2):
+        sizes[draw.below(len(sizes)) if draw.one_in(3) else 0] = -1
+    return [x, sizes]
 
 
-@recipe("Pack", "arrays", _ROOM_FOR_AN_AXIS)
-def _pack(scope: Scope, op: str, x: Term) -> Term:
-    axis, others = _new_axis(scope, x), [scope.like(x.dtype, x.dims) for _ in range(scope.choose((1, 2, 0)))]
-    return scope.op(op, x, *others, dims=(*x.dims[:axis], 1 + len(others), *x.dims[axis:]), axis=axis)
+@array_recipe("Transpose", ranks=(2, 3, 4, 3, 1))
+def _transpose(draw: Draw, x: Operand) -> list[Any]:
+    axes = list(range(x.rank))
+    # Those that real models use: a matrix transpose, and to and from channels first.
+    usual = [axes[:-2] + axes[-2:][::-1], axes[:1] + axes[2:] + axes[1:2], axes[:1] + axes[1:][-1:] + axes[1:-1]]
+    return [x, draw.choose(usual) if draw.one_in(3) else draw.shuffled(axes)]
 
 
-@recipe("ConcatV2", "arrays", _ARRAY)
-def _concat(scope: Scope, op: str, x: Term) -> Term:
-    x, axis, size = _along(scope, x)
-    others = [scope.like(x.dtype, x.dims) for _ in range(1 + scope.below(2))]
-    return scope.op(op, x, *others, scope.constant(axis), dims=_resized(x, axis, size * (1 + len(others))))
+@array_recipe("ExpandDims", ranks=_ROOM_FOR_AN_AXIS)
+def _expand(draw: Draw, x: Operand) -> list[Any]:
+    return [x, draw.axis(x.rank + 1)]
 
 
-@recipe("Unpack", "arrays", _ARRAY)
-def _unpack(scope: Scope, op: str, x: Term) -> Term:
-    x, axis, size = _along(scope, x)
-    return scope.choose(scope.several(op, [x], [(x.dtype, _resized(x, axis))] * size, num=size, axis=axis))
+@array_recipe("Squeeze", sizes=(1, 2, 1, 3))
+def _squeeze(draw: Draw, x: Operand) -> list[Any]:
+    ones = [axis - x.rank * draw.one_in(3) for axis, size in enumerate(x.shape) if size == 1]
+    draw.attr("squeeze_dims", [draw.shuffled(ones)[:1], [], draw.shuffled(ones)[:1], ones])
+    return [x]
 
 
-@recipe("Split", "arrays", _ARRAY)
-def _split(scope: Scope, op: str, x: Term) -> Term:
-    x, axis, size = _along(scope, x)
-    count = scope.choose([n for n in (2, 3, 4, 1) if size % n == 0])
-    types = [(x.dtype, _resized(x, axis, size // count))] * count
-    return scope.choose(scope.several(op, [scope.constant(axis), x], types, num_split=count))
+@array_recipe("Pack", ranks=_ROOM_FOR_AN_AXIS)
+def _pack(draw: Draw, x: Operand) -> list[Any]:
+    draw.attr("axis", [0, *range(-x.rank - 1, x.rank + 1)])
+    return [x, *(draw.data(x.shape) for _ in range(draw.count() - 1))]
 
 
-@recipe("IdentityN", "arrays")
-def _identities(scope: Scope, op: str, x: Term) -> Term:
-    inputs = [x, scope.like(x.dtype, x.dims) if scope.one_in(2) else scope.pick()]
-    return scope.choose(scope.several(op, inputs, [(term.dtype, term.dims) for term in inputs]))
+@array_recipe("Unpack")
+def _unpack(draw: Draw, x: Operand) -> list[Any]:
+    axis = draw.attr("axis", [0, *range(-x.rank, x.rank)])
+    draw.attr("num", [size for size in x.shape[axis:][:1] if size <= 8])
+    return [x]
 
 
-@recipe("TopKV2", "arrays", Want(FLOATS, (1, 2, 3)))
-def _top(scope: Scope, op: str, x: Term) -> Term:
-    dims = (*x.dims[:-1], 1 + scope.below(x.dims[-1] or 1))
-    return scope.choose(scope.several(op, [x, scope.constant(dims[-1] or 1)], [(x.dtype, dims), (DType.INT32, dims)]))
+@array_recipe("ConcatV2")
+def _concat(draw: Draw, x: Operand) -> list[Any]:
+    axis, count = draw.axis(x.rank), draw.count(besides=1)
+    shapes = (resized(x.shape, axis, draw.size()) if draw.one_in(3) else x.shape for _ in range(count - 1))
+    return [x, *map(draw.data, shapes), axis]
 
 
-@recipe("Slice", "arrays", _ARRAY)
-def _slice(scope: Scope, op: str, x: Term) -> Term:
-    x, axis, size = _along(scope, x)
-    start = scope.below(size)
-    length = size - start - scope.below(size - start)
-    begin, sizes = _only(x, axis, start, 0), _only(x, axis, length, -1)
-    return scope.op(op, x, scope.constant(begin), scope.constant(sizes), dims=_resized(x, axis, length))
+@array_recipe("Split", position=1, sizes=(2, 4, 3, 1, 6))
+def _split(draw: Draw, x: Operand) -> list[Any]:
+    axis = draw.axis(x.rank)
+    draw.attr("num_split", [count for count in _divisors(x.shape[axis]) if count <= 4])
+    return [axis, x]
 
 
-@recipe("StridedSlice", "arrays", _ARRAY)
-def _strided_slice(scope: Scope, op: str, x: Term) -> Term:
-    x, axis, size = _along(scope, x)
-    start, whole, stride = scope.below(size), (1 << x.rank) - 1, scope.choose((1, 2, -1, 0))
-    if stride:
-        length = len(range(size)[start::stride])
-        dims, masks = _resized(x, axis, length), {"end_mask": whole}
-    else:
-        dims, masks = _resized(x, axis), {"end_mask": whole ^ 1 << axis, "shrink_axis_mask": 1 << axis}
-    bounds = _only(x, axis, start, 0), _only(x, axis, start + 1, 0), _only(x, axis, stride or 1, 1)
-    return scope.several(
-        op, [x, *map(scope.constant, bounds)], [(x.dtype, dims)], begin_mask=whole ^ 1 << axis, **masks
-    )[0]
+@array_recipe("SplitV", sizes=(2, 4, 3, 1, 6))
+def _split_unevenly(draw: Draw, x: Operand) -> list[Any]:
+    axis, count = draw.axis(x.rank), draw.attr("num_split", (2, 3, 1))
+    cuts = sorted(draw.below(x.shape[axis] + 1) for _ in range(count - 1))
+    if draw.one_in(3):
+        cuts = [x.shape[axis] * n // count for n in range(1, count)]
+    sizes = [stop - start for start, stop in zip([0, *cuts], [*cuts, x.shape[axis]], strict=True)]
+    if draw.one_in(3):
+        sizes[draw.below(count)] = -1
+    return [x, sizes, axis]
 
 
-@recipe("Tile", "arrays", _ARRAY)
-def _tile(scope: Scope, op: str, x: Term) -> Term:
-    x, axis, size = _along(scope, x)
-    times = scope.choose((2, 1, 3))
-    return scope.op(op, x, scope.constant(_only(x, axis, times, 1)), dims=_resized(x, axis, size * times))
+@array_recipe("IdentityN ShapeN")
+def _several(draw: Draw, x: Operand) -> list[Any]:
+    return [x, *(draw.data(draw.broadcasting(x.shape), x.dtype) for _ in range(draw.count() - 1))]
 
 
-@recipe("Pad", "arrays", _ARRAY)
-def _pad(scope: Scope, op: str, x: Term) -> Term:
-    spatial = (1, 2) if x.rank == 4 and not scope.one_in(4) else range(x.rank)
-    amounts = [[scope.below(3), scope.below(2)] if n in spatial and size else [0, 0] for n, size in enumerate(x.dims)]
-    dims = tuple(size and size + sum(pair) for size, pair in zip(x.dims, amounts, strict=True))
-    return scope.op(op, x, scope.constant(amounts), dims=dims)
+@array_recipe("Shape Size Rank", ranks=(2, 3, 1, 4, 0))
+def _measure(draw: Draw, x: Operand) -> list[Any]:
+    return [x]
 
 
-@recipe("GatherV2", "arrays", _ARRAY)
-def _gather(scope: Scope, op: str, x: Term) -> Term:
-    x, axis, size = _along(scope, x)
-    indices = [scope.below(size) for _ in range(1 + scope.below(3))]
-    return scope.op(op, x, scope.constant(indices), scope.constant(axis), dims=_resized(x, axis, len(indices)))
+@array_recipe("EnsureShape")
+def _ensure_shape(draw: Draw, x: Operand) -> list[Any]:
+    draw.attr("shape", [Shape(None if draw.one_in(2) else size for size in x.shape)])
+    return [x]
 
 
-@recipe("ReverseV2", "arrays", _ARRAY)
-def _reverse(scope: Scope, op: str, x: Term) -> Term:
-    return scope.op(op, x, scope.constant([scope.below(x.rank)]))
+@array_recipe("Tile")
+def _tile(draw: Draw, x: Operand) -> list[Any]:
+    return [x, [draw.choose((1, 2, 1, 3)) for _ in x.shape]]
 
 
-@recipe("Shape Size Rank", "arrays", _ARRAY)
-def _measure(scope: Scope, op: str, x: Term) -> Term:
-    return scope.op(op, x, dims=(x.rank,) if op == "Shape" else (), gives=DType.INT32)
+@array_recipe("Pad PadV2 MirrorPad")
+def _pad(draw: Draw, x: Operand) -> list[Any]:
+    """An image is mostly padded only in space, whichever its layout."""
+    axes = draw.choose([(1, 2), (2, 3), (1, 2), range(4)]) if x.rank == 4 else range(x.rank)
+    most = [size + (draw.attr("mode") == "SYMMETRIC") if draw.op == "MirrorPad" else 3 for size in x.shape]
+    widths = [[draw.below(min(most[axis], 3)) * (axis in axes) for _ in range(2)] for axis in range(x.rank)]
+    return [x, widths, *([draw.weights(())] if draw.op == "PadV2" else [])]
 
 
-@recipe("Fill", "arrays", _ARRAY)
-def _fill(scope: Scope, op: str, x: Term) -> Term:
-    return scope.op(op, _shape_of(scope, x), scope.like(x.dtype, ()), dims=x.dims, gives=x.dtype)
+@array_recipe("ReverseV2")
+def _reverse(draw: Draw, x: Operand) -> list[Any]:
+    axes = draw.shuffled(range(x.rank))[: draw.choose((1, 2, 1, 0))]
+    return [x, [axis - x.rank * draw.one_in(3) for axis in axes]]
 
 
-@recipe("BroadcastTo", "arrays", _ROOM_FOR_AN_AXIS)
-def _broadcast(scope: Scope, op: str, x: Term) -> Term:
-    if not x.is_static:
-        return scope.op(op, scope.like(x.dtype, x.dims[1:]), _shape_of(scope, x), dims=x.dims)
-    dims = (*scope.choose([(2,), ()]), *(3 if size == 1 else size or 1 for size in x.dims))
-    return scope.op(op, x, scope.constant(dims), dims=dims)
+@array_recipe("ReverseSequence", ranks=(2, 3))
+def _reverse_sequence(draw: Draw, x: Operand) -> list[Any]:
+    batch = draw.attr("batch_dim", range(x.rank))
+    time = draw.attr("seq_dim", [axis for axis in range(x.rank) if axis != batch])
+    return [x, draw.ids([x.shape[batch]], x.shape[time] + 1)]
 
 
-def _shape_of(scope: Scope, x: Term) -> Term:
-    return scope.helper("Shape", x, gives=DType.INT32)
+@array_recipe("Roll")
+def _roll(draw: Draw, x: Operand) -> list[Any]:
+    shifts, axes = zip(*((draw.below(7) - 3, draw.axis(x.rank)) for _ in range(1 + draw.below(2))), strict=True)
+    return [x, shifts[0], axes[0]] if draw.one_in(2) else [x, shifts, axes]
 
 
-def _new_axis(scope: Scope, x: Term) -> int:
-    return x.rank - scope.below(x.rank + x.is_static)
+@array_recipe("Fill", position=1, ranks=(0,))
+def _fill(draw: Draw, x: Operand) -> list[Any]:
+    return [draw.choose([[draw.size() for _ in range(draw.below(4))], *draw.shapes[-3:]]), x]
 
 
-def _along(scope: Scope, x: Term) -> tuple[Term, int, int]:
-    """An array, an axis of it whose size is known, and that size."""
-    x = _expand(scope, "ExpandDims", x) if x.dims == (None,) else x
-    return x, *scope.choose([(axis, size) for axis, size in enumerate(x.dims) if size])
+@array_recipe("BroadcastTo", ranks=_ROOM_FOR_AN_AXIS)
+def _broadcast(draw: Draw, x: Operand) -> list[Any]:
+    leading = [draw.size() for _ in range(draw.below(2))]
+    return [x, [*leading, *(draw.size() if size == 1 else size for size in x.shape)]]
 
 
-def _resized(x: Term, axis: int, *sizes: int) -> Dims:
-    return (*x.dims[:axis], *sizes, *x.dims[axis + 1 :])
+@array_recipe("BroadcastArgs BroadcastGradientArgs", position=None)
+def _broadcast_shapes(draw: Draw, x: Operand) -> list[Any]:
+    return [x.shape, draw.broadcasting(x.shape)]
 
 
-def _only(x: Term, axis: int, there: int, elsewhere: int) -> list[int]:
-    return [there if n == axis else elsewhere for n in range(x.rank)]
+@array_recipe("Range", position=None)
+def _range(draw: Draw, x: Operand) -> list[Any]:
+    start, step = draw.choose((0, 1, -2)), draw.choose((1, 2, -1))
+    return [start, start + step * draw.size() - draw.below(abs(step)), step]
+
+
+@array_recipe("InvertPermutation", position=None)
+def _invert_permutation(draw: Draw, x: Operand) -> list[Any]:
+    return [draw.shuffled(range(x.rank))]
+
+
+@array_recipe("MatrixBandPart", ranks=(2, 3))
+def _band(draw: Draw, x: Operand) -> list[Any]:
+    return [x, draw.below(3) - 1, draw.below(3) - 1]
+
+
+@array_recipe("DiagPart", ranks=(2,), sizes=(2, 3))
+@array_recipe("Diag", ranks=(1, 2))
+def _diagonal(draw: Draw, x: Operand) -> list[Any]:
+    return [x]
+
+
+@array_recipe("SpaceToDepth DepthToSpace", ranks=(4,), sizes=(4, 2, 4, 8, 1))
+def _blocks(draw: Draw, x: Operand) -> list[Any]:
+    draw.attr("block_size", (2, 2, 4))
+    return [x]
+
+
+@array_recipe("SpaceToBatchND", ranks=(4, 3), sizes=(4, 2, 3, 1, 5))
+def _space_to_batch(draw: Draw, x: Operand) -> list[Any]:
+    block = [draw.choose((2, 1, 2, 3)) for _ in x.shape[2:]]
+    starts = [draw.choose((0, 0, 1, 2)) for _ in block]
+    widths = [[start, -(start + size) % n] for start, size, n in zip(starts, x.shape[1:], block, strict=False)]
+    return [x, block, widths]
+
+
+@array_recipe("BatchToSpaceND", ranks=(4, 3), sizes=(4, 2, 3, 1))
+def _batch_to_space(draw: Draw, x: Operand) -> list[Any]:
+    block: list[int] = []
+    for _ in x.shape[2:]:
+        block.append(draw.choose(_divisors(x.shape[0] // math.prod(block))[:3]))
+    crops = draw.below(2)
+    return [x, block, [[draw.below(2) * crops, draw.below(2) * crops] for _ in block]]

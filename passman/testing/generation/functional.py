@@ -1,4 +1,4 @@
-"""Recipes for calls, and for branches and loops whose bodies are functions."""
+"""Calls, and branches and loops whose bodies are functions."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ from typing import Any
 
 import attrs
 
-from passman.ir import Attrs, DType, Function, Shape
-from passman.testing.generation.recipes import recipe
-from passman.testing.generation.scope import FLOATS, NUMBERS, Scope, Term, Variable, Want
+from passman.ir import Attrs, DType, Function
+from passman.testing.generation.constructs import construct
+from passman.testing.generation.scope import FLOATS, NUMBERS, Scope, Term, Variable, Want, example_of
 from passman.testing.generation.state import variable_for
 
 BODY_STEPS = 3
+_LIST = example_of(DType.VARIANT)
 
 
-@recipe("PartitionedCall StatefulPartitionedCall", "functions", nests=True)
+@construct("PartitionedCall StatefulPartitionedCall", "functions", nests=True)
 def _call(scope: Scope, op: str, x: Term) -> Term:
     operands, variables = _operands(scope, x), shared_variables(scope, x, op.startswith("Stateful"))
     body, _ = _body(scope, operands, variables)
-    scope.draft.grow(body, BODY_STEPS)
+    scope.shared.grow(body, BODY_STEPS)
     results = [body.terms[-1], *(body.choose(body.terms) for _ in range(body.below(2)))]
     function = _define(body, "f", results, {"_noinline": True} if scope.one_in(6) else {})
     result = _invoke(scope, function, operands, variables, results)
@@ -28,65 +29,64 @@ def _call(scope: Scope, op: str, x: Term) -> Term:
     return result
 
 
-@recipe("api_implements", "implementations", Want(NUMBERS), nests=True)
+@construct("api_implements", "implementations", Want(NUMBERS), nests=True)
 def _alternatives(scope: Scope, op: str, x: Term) -> Term:
     """A call of one of two functions that compute the same thing, each meant for one type of device."""
     body, _ = _body(scope, [x], [])
-    scope.draft.grow(body, BODY_STEPS)
-    interface, functions = scope.draft.name("interface"), []
+    scope.shared.grow(body, BODY_STEPS)
+    interface, functions = scope.shared.name("interface"), []
     for device in ("CPU", "GPU"):
         declared = {"api_implements": interface, "api_preferred_device": device}
-        functions.append(_define(body, f"on_{device.lower()}", [body.op("Identity", body.terms[-1])], declared))
+        results = body.op("Identity", body.terms[-1:], body.terms[-1:])
+        functions.append(_define(body, f"on_{device.lower()}", results, declared))
     return _invoke(scope, scope.choose(functions), [x], [], body.terms[-1:])
 
 
-@recipe("If StatelessIf Case StatelessCase", "branches", nests=True)
+@construct("If StatelessIf Case StatelessCase", "branches", nests=True)
 def _branch(scope: Scope, op: str, x: Term) -> Term:
     operands, variables = _operands(scope, x), shared_variables(scope, x, not op.startswith("Stateless"))
     is_if, functions = op.endswith("If"), []
     for _ in range(2 if is_if else scope.choose((2, 3, 1))):
         body, _ = _body(scope, operands, variables)
-        scope.draft.grow(body, BODY_STEPS)
+        scope.shared.grow(body, BODY_STEPS)
         functions.append(_define(body, "branch", [body.like(t.dtype, t.dims, reuse=True) for t in operands]))
     names = [function.name for function in functions]
     given: dict[str, Any] = {"then_branch": names[0], "else_branch": names[1]} if is_if else {"branches": names}
-    given |= {"Tout": [term.dtype for term in operands], "output_shapes": [Shape(term.dims) for term in operands]}
+    given |= {"Tout": [term.dtype for term in operands], "output_shapes": list(map(scope.stated_shape, operands))}
     inputs = [predicate(scope) if is_if else scope.like(DType.INT32, ()), *operands, *(v.handle for v in variables)]
     return scope.choose(_run(scope, op, functions, inputs, operands, given))
 
 
-@recipe("While StatelessWhile", "loops", nests=True)
-@recipe(
-    "TensorListFromTensor TensorListGetItem TensorListSetItem TensorListStack",
+@construct("While StatelessWhile", "loops", nests=True)
+@construct(
+    "TensorListFromTensor TensorListReserve TensorListGetItem TensorListSetItem TensorListStack",
     "lists",
     Want(FLOATS, (2, 3)),
     nests=True,
 )
 def _loop(scope: Scope, op: str, x: Term) -> Term:
     """A counted loop. With lists it is a scan over the rows of `x`, as a recurrent layer is."""
-    is_scan = op.startswith("TensorList") and x.is_static
+    is_scan = op.startswith("TensorList") and bool(x.example.size)
     state = [scope.like(x.dtype, x.dims[1:])] if is_scan else _operands(scope, x)
     variables, element = shared_variables(scope, x, op == "While"), dict[str, Any](element_dtype=x.dtype)
-    limit, lists = scope.constant(x.dims[0] or 1) if is_scan else trip_count(scope), []
+    limit, lists = scope.constant(x.dims[0]) if is_scan else trip_count(scope), []
     if is_scan:
-        row_shape = scope.constant([size or 1 for size in x.dims[1:]])
-        made = [
-            scope.node("TensorListFromTensor", x, row_shape),
-            scope.node("TensorListReserve", row_shape, limit, **element),
+        row_shape = scope.constant(x.dims[1:])
+        lists = [
+            scope.helper("TensorListFromTensor", x, row_shape, like=_LIST),
+            scope.helper("TensorListReserve", row_shape, limit, like=_LIST, **element),
         ]
-        lists = [Term(node.output(), DType.VARIANT, ()) for node in made]
     carried = [scope.constant(0), limit, *lists, *state]
 
     test, (count, bound, *_) = _body(scope, carried, variables)
-    cond = _define(test, "cond", [test.helper("Less", count, bound, gives=DType.BOOL)])
+    cond = _define(test, "cond", [test.helper("Less", count, bound, like=example_of(DType.BOOL))])
 
     body, (count, bound, *rest) = _body(scope, carried, variables)
     body.terms, inner = [count, *rest[len(lists) :]], rest[: len(lists)]
     if is_scan:
-        shape = body.constant([size or 1 for size in x.dims[1:]])
-        row = body.op("TensorListGetItem", inner[0], count, shape, dims=x.dims[1:], gives=x.dtype, **element)
-        body.op("AddV2", row, rest[-1])
-    scope.draft.grow(body, BODY_STEPS)
+        [row] = body.op("TensorListGetItem", [inner[0], count, body.constant(x.dims[1:])], state, **element)
+        body.op("AddV2", [row, rest[-1]], state)
+    scope.shared.grow(body, BODY_STEPS)
     updated = [body.like(term.dtype, term.dims, reuse=True) for term in state]
     if is_scan:
         inner[1] = body.helper("TensorListSetItem", inner[1], count, updated[0])
@@ -94,12 +94,10 @@ def _loop(scope: Scope, op: str, x: Term) -> Term:
     step = _define(body, "body", [*results, *(variable.handle for variable in body.variables)])
 
     inputs = [*carried, *(variable.handle for variable in variables)]
-    given = {"cond": cond.name, "body": step.name, "output_shapes": [Shape(term.dims) for term in inputs]}
+    given = {"cond": cond.name, "body": step.name, "output_shapes": list(map(scope.stated_shape, inputs))}
     outputs = _run(scope, "While" if op == "While" else "StatelessWhile", [step], inputs, inputs, given)
-    scope.terms = [term for term in scope.terms if term not in outputs[: -len(state) - len(variables)]]
-    if is_scan:
-        return scope.op("TensorListStack", outputs[3], row_shape, dims=x.dims, gives=x.dtype, **element)
-    return outputs[2]
+    scope.terms[:] = [term for term in scope.terms if term not in outputs[:2]]
+    return scope.op("TensorListStack", [outputs[3], row_shape], [x], **element)[0] if is_scan else outputs[2]
 
 
 def predicate(scope: Scope) -> Term:
@@ -114,7 +112,7 @@ def trip_count(scope: Scope) -> Term:
 
 def shared_variables(scope: Scope, x: Term, is_wanted: bool) -> list[Variable]:
     """The variables that a body may use."""
-    can_have = "variables" in scope.draft.features and (scope.variables or x.dtype in NUMBERS)
+    can_have = "variables" in scope.features and (scope.variables or x.dtype in NUMBERS)
     variable = variable_for(scope, x) if is_wanted and can_have else None
     return [variable] if variable else []
 
@@ -125,10 +123,10 @@ def _operands(scope: Scope, x: Term) -> list[Term]:
 
 def _body(scope: Scope, operands: Sequence[Term], variables: Sequence[Variable]) -> tuple[Scope, list[Term]]:
     """The scope of a new function, and its parameters for the operands. Those for the variables follow them."""
-    body, params = Scope(scope.draft, scope.depth + 1), []
+    body, params = scope.inner(), []
     for position, term in enumerate([*operands, *(variable.handle for variable in variables)]):
-        body.nodes.append(Function.parameter(scope.draft.name("arg"), term.dtype, position))
-        params.append(Term(body.nodes[-1].output(), term.dtype, term.dims))
+        body.nodes.append(Function.parameter(scope.shared.name("arg"), term.dtype, position))
+        params.append(attrs.evolve(term, value=body.nodes[-1].output()))
     body.terms = params[: len(operands)]
     body.variables = [attrs.evolve(v, handle=h) for v, h in zip(variables, params[len(operands) :], strict=True)]
     return body, params[: len(operands)]
@@ -136,14 +134,14 @@ def _body(scope: Scope, operands: Sequence[Term], variables: Sequence[Variable])
 
 def _define(body: Scope, stem: str, results: Sequence[Term], declared: dict[str, Any] | None = None) -> Function:
     function = Function.build(
-        body.draft.name(stem),
+        body.shared.name(stem),
         body.nodes,
         [(term.value, term.dtype) for term in results],
         targets=body.effects,
         attrs=Attrs(declared or {}),
         is_stateful=bool(body.effects or body.variables),
     )
-    body.draft.functions[function.name] = function
+    body.shared.functions[function.name] = function
     return function
 
 
@@ -170,8 +168,7 @@ def _run(
     if is_stateful:
         op = "StatefulPartitionedCall" if op == "PartitionedCall" else op.removeprefix("Stateless")
         given = {**given, "after": (*scope.effects, *scope.pivot)}
-    outputs = scope.several(op, inputs, [(term.dtype, term.dims) for term in like], **given)
-    scope.terms = [term for term in scope.terms if term.dtype not in (DType.RESOURCE, DType.VARIANT)]
+    outputs = scope.op(op, inputs, like, **given)
     if is_stateful:
         scope.wrote(outputs[0].value.node)
     return outputs

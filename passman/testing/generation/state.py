@@ -1,84 +1,125 @@
-"""Recipes for ops with effects."""
+"""Ops with effects."""
 
 from __future__ import annotations
 
-from passman.ir import DType, Shape
-from passman.testing.generation.recipes import recipe
-from passman.testing.generation.scope import FLOATS, NUMBERS, Scope, Term, Variable, Want
+import attrs
 
-_STORABLE = Want(NUMBERS, (0, 1, 2))
+from passman.ir import DType, Shape
+from passman.testing.generation.constructs import construct
+from passman.testing.generation.operands import value_for
+from passman.testing.generation.recipes import Operand, Role
+from passman.testing.generation.scope import FLOATS, NUMBERS, Scope, Term, Variable, Want, example_of
+
+_STORABLE, _TABLE = Want(NUMBERS, (0, 1, 2)), Want(FLOATS, (2, 1))
 _MOST_DRAWS = 2  # pairs of random ops: a comparison tries each way to match up those that a pass renamed
 
 
-@recipe("ReadVariableOp", "variables", _STORABLE)
+@construct("ReadVariableOp", "variables", _STORABLE)
 def _read(scope: Scope, op: str, x: Term) -> Term:
     variable = variable_for(scope, x)
-    if variable is None:
-        return x
-    node = scope.node(op, variable.handle, stem="read", after=(*scope.writes, *scope.pivot), dtype=variable.dtype)
-    scope.reads += (node.name,)
-    scope.terms.append(Term(node.output(), variable.dtype, variable.dims))
+    return _reading(scope, op, variable, variable.content) if variable else x
+
+
+def _reading(scope: Scope, op: str, variable: Variable, like: Term, *inputs: Term) -> Term:
+    after = (*scope.writes, *scope.pivot)
+    scope.terms.append(
+        scope.helper(op, variable.handle, *inputs, like=like, stem="read", after=after, dtype=like.dtype)
+    )
+    scope.reads += (scope.terms[-1].value.node,)
     return scope.terms[-1]
 
 
-@recipe("AssignVariableOp AssignAddVariableOp AssignSubVariableOp", "variables", _STORABLE)
+@construct(
+    "AssignVariableOp AssignAddVariableOp AssignSubVariableOp ResourceApplyGradientDescent", "variables", _STORABLE
+)
 def _write(scope: Scope, op: str, x: Term) -> Term:
     variable = variable_for(scope, x)
     if variable is None:
         return x
-    value = x if (x.dtype, x.dims) == (variable.dtype, variable.dims) else scope.like(variable.dtype, variable.dims)
-    copies = 2 if op != "AssignVariableOp" and scope.one_in(2) else 1  # equal updates commute, so need no order
+    dtype, dims = variable.content.dtype, variable.content.dims
+    inputs = [x if (x.dtype, x.dims) == (dtype, dims) else scope.like(dtype, dims)]
+    if op == "ResourceApplyGradientDescent":
+        op, inputs = (op, [scope.constant(0.5, dtype), *inputs]) if dtype.is_float else ("AssignSubVariableOp", inputs)
+    copies = 2 if op.startswith(("AssignAdd", "AssignSub")) and scope.one_in(2) else 1  # equal updates commute
     stem, after = op.removesuffix("VariableOp").lower(), (*scope.effects, *scope.pivot)
-    scope.wrote(*(scope.node(op, variable.handle, value, stem=stem, after=after).name for _ in range(copies)))
+    scope.wrote(*(scope.node(op, variable.handle, *inputs, stem=stem, after=after).name for _ in range(copies)))
     if scope.one_in(3):
         x = _identity(scope, "Identity", x)
-    return _read(scope, "ReadVariableOp", value) if scope.one_in(2) else x
+    return _read(scope, "ReadVariableOp", inputs[-1]) if scope.one_in(2) else x
 
 
-@recipe("NoOp", "variables")
+@construct("ResourceGather ResourceScatterAdd ResourceScatterSub", "variables", _TABLE)
+def _embedding(scope: Scope, op: str, x: Term) -> Term:
+    variable = variable_for(scope, x)
+    if variable is None or not variable.content.dims or not variable.content.example.size:
+        return x
+    table = variable.content
+    ids = value_for(scope, Operand([scope.choose((2, 1, 3))], DType.INT32, Role.IDS, limit=table.dims[0]))
+    rows = attrs.evolve(table, example=table.example[ids.example])
+    if op == "ResourceGather":
+        return _reading(scope, op, variable, rows, ids)
+    updates = scope.like(rows.dtype, rows.dims)
+    scope.wrote(
+        scope.node(op, variable.handle, ids, updates, stem="scatter", after=(*scope.effects, *scope.pivot)).name
+    )
+    return x
+
+
+@construct("NoOp", "variables")
 def _group(scope: Scope, op: str, x: Term) -> Term:
     if scope.effects:
         scope.wrote(scope.node(op, after=scope.effects).name)
     return x
 
 
-@recipe("Identity", "arithmetic")
+@construct("Identity", "arithmetic")
 def _identity(scope: Scope, op: str, x: Term) -> Term:
     """Often a link in the chain of effects, as under `tf.control_dependencies`."""
-    if not scope.effects or scope.marks or not scope.one_in(2):
-        return scope.op(op, x)
+    if not scope.effects or not scope.one_in(2):
+        return scope.op(op, [x], [x])[0]
     scope.terms.append(scope.helper("Identity", x, after=scope.effects))
     scope.wrote(scope.terms[-1].value.node)
     return scope.terms[-1]
 
 
-@recipe("PrintV2", "prints")
+@construct("PrintV2", "prints")
 def _print(scope: Scope, op: str, x: Term) -> Term:
     text = scope.constant(scope.choose(("tick", "tock")), DType.STRING)
     scope.wrote(scope.node(op, text, stem="print", after=scope.effects).name)
     return x
 
 
-@recipe("RandomUniform RandomStandardNormal", "random", Want(FLOATS))
+@construct("Assert CheckNumerics", "checks", Want(FLOATS))
+def _check(scope: Scope, op: str, x: Term) -> Term:
+    """Both hold on ordinary inputs, and fail on a NaN."""
+    if op == "CheckNumerics":
+        return scope.op(op, [x], [x], message="not finite")[0]
+    flag = example_of(DType.BOOL)
+    holds = scope.helper("All", scope.helper("IsFinite", x, like=flag), scope.constant(range(len(x.dims))))
+    scope.terms.append(scope.helper("Identity", x, after=[scope.node(op, holds, x).name]))
+    return scope.terms[-1]
+
+
+@construct("RandomUniform RandomStandardNormal", "random", Want(FLOATS))
 def _random(scope: Scope, op: str, x: Term) -> Term:
-    if scope.draft.names["random"] >= 2 * _MOST_DRAWS - 1:
+    if scope.shared.names["random"] >= 2 * _MOST_DRAWS - 1:
         return x
-    shape = (
-        scope.constant([size or 1 for size in x.dims]) if x.is_static else scope.helper("Shape", x, gives=DType.INT32)
-    )
-    for _ in range(1 + scope.below(2)):
-        scope.terms.append(Term(scope.node(op, shape, stem="random", dtype=x.dtype).output(), x.dtype, x.dims))
+    shape = scope.helper("Shape", x, like=example_of(DType.INT32)) if scope.one_in(3) else scope.constant(x.dims)
+    scope.terms += [scope.helper(op, shape, like=x, stem="random", dtype=x.dtype) for _ in range(1 + scope.below(2))]
     return scope.terms[-1]
 
 
 def variable_for(scope: Scope, x: Term) -> Variable | None:
     """A variable in reach, of this value's type if there is one. Only the top graph makes new ones."""
-    alike = [variable for variable in scope.variables if (variable.dtype, variable.dims) == (x.dtype, x.dims)]
+    alike = [each for each in scope.variables if (each.content.dtype, each.content.dims) == (x.dtype, x.dims)]
     if scope.depth or (scope.variables and not scope.one_in(4)):
         return scope.choose(alike or scope.variables) if scope.variables else None
-    dims, name = tuple(size or 2 for size in x.dims), f"v_{scope.draft.names['v'] + 1}"
-    handle = scope.helper(
-        "VarHandleOp", stem="v", gives=DType.RESOURCE, dtype=x.dtype, shape=Shape(dims), shared_name=name
-    )
-    scope.variables.append(Variable(handle, x.dtype, dims))
+    given = {"dtype": x.dtype, "shape": Shape(x.dims), "shared_name": f"v_{scope.shared.names['v'] + 1}"}
+    node = scope.node("VarHandleOp", stem="v", after=(), **given)
+    scope.variables.append(Variable(Term(node.output(), DType.RESOURCE), x))
+    if "initializers" in scope.features:
+        start = scope.weights(x.dtype, x.dims)
+        assignment = scope.node("AssignVariableOp", scope.variables[-1].handle, start, stem="initializer")
+        scope.nodes[-1] = attrs.evolve(assignment, name=f"{node.name}/Assign")
+        scope.shared.stored[node.name] = start.example
     return scope.variables[-1]

@@ -1,130 +1,168 @@
-"""`modules`: grow a graph step by step, then give it a signature."""
+"""Grow a graph step by step, then give it a signature."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import random
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import attrs
 from hypothesis import strategies as st
 
-from passman.ir import DeviceName, Graph, Module, Signature, UsageError
+from passman.ir import DeviceName, Graph, Module, Shape, Signature, UsageError, calls, facts, traits
 from passman.ir.errors import suggest
 from passman.ir.graph import NO_DEVICE
-from passman.testing.generation.recipes import PLAIN, RECIPES, Recipe, recipe
-from passman.testing.generation.scope import Draft, Scope, Term, Want
+from passman.ir.traits import Trait
+from passman.testing import tensorflow_runs
+from passman.testing.generation import catalogue
+from passman.testing.generation.building import build
+from passman.testing.generation.choices import Chooser, Hints, Rejected
+from passman.testing.generation.constructs import CONSTRUCTS, construct
+from passman.testing.generation.scope import Scope, Shared, Term
+from passman.testing.generation.signatures import NARROW
+from passman.testing.generation.sketches import Sketch
+from passman.testing.inputs import Inputs
+from passman.testing.interpreter import kernels
 
 DEVICES = ("CPU:0", "GPU:0")
 _NODES_PER_STEP = 8  # allowed on average. Bodies inside bodies would make a few modules huge
-# How often each family of recipes is chosen.
-_WEIGHTS = {"arithmetic": 8, "arrays": 4, "layers": 3, "variables": 3, "functions": 2, "twins": 1, "xla": 1}
-_WEIGHTS |= dict.fromkeys(
-    ["branches", "loops", "lists", "switches", "frames", "implementations", "prints", "random"], 1
-)
-FEATURES = frozenset({*_WEIGHTS, "batch", "devices", "colocation", "controls", "shapes", "unused"} - {"arithmetic"})
+# How often each family of ops is chosen.
+_WEIGHTS = {"arithmetic": 9, "arrays": 6, "layers": 4, "variables": 3, "functions": 2, "twins": 1, "xla": 1}
+_WEIGHTS |= dict.fromkeys(["branches", "loops", "lists", "switches", "frames", "implementations"], 1)
+_WEIGHTS |= dict.fromkeys(["prints", "random", "checks", "dynamic"], 1)
+# How likely a module is to have each feature, where that is not three in four. These get in the way of many rewrites.
+_RARER = {"narrow": 0.3, "batch": 0.4, "ranks": 0.2, "empty": 0.3, "dynamic": 0.2, "initializers": 0.4}
+FEATURES = frozenset(
+    {*_WEIGHTS, *_RARER, "devices", "colocation", "controls", "shapes", "unused", "layouts", "fed", "tensorflow"}
+) - {"arithmetic"}
 # What a pass must get right around the ops that it rewrites.
 _SETTINGS = ("variables", "functions", "branches", "loops", "switches", "frames", "prints")
 # Runs of ops that real models are full of.
 _IDIOMS = (
-    ("MatMul", "BiasAdd", "Relu"),
-    ("Conv2D", "FusedBatchNormV3", "Relu"),
-    ("Conv2D", "BiasAdd", "FusedBatchNormV3"),
-    ("DepthwiseConv2dNative", "FusedBatchNormV3"),
-    ("Pad", "Conv2D"),
-    ("Pad", "DepthwiseConv2dNative"),
-    ("Conv2D", "Mul", "AddV2"),
+    Sketch.chain("MatMul", "BiasAdd", "Relu"),
+    Sketch.chain("Conv2D", "FusedBatchNormV3", "Relu"),
+    Sketch.chain("Conv2D", "BiasAdd", "FusedBatchNormV3"),
+    Sketch.chain("DepthwiseConv2dNative", "FusedBatchNormV3"),
+    Sketch.chain("Pad", "Conv2D"),
+    Sketch.chain("Pad", "DepthwiseConv2dNative"),
+    Sketch.chain("Conv2D", "Mul", "AddV2"),
+    Sketch.chain("Mul", "AddV2"),
+    Sketch(("Reshape",), (Sketch(name="x"), Sketch(("Shape",)))),
+    Sketch(("Fill",), (Sketch(("Shape",)), Sketch())),
+    Sketch(("AddN",), (Sketch(("MatMul",), (Sketch(), Sketch(name="weights"))),) * 3),
 )
+# Among so many elementwise ops, those that every model has would be rare.
+_USUAL = ("AddV2", "Mul", "Sub", "RealDiv", "Relu", "Cast", "Identity", "Sum", "Mean", "Tanh", "Sigmoid", "Maximum")
+
+
+class Example(NamedTuple):
+    """A module, and what its inputs must be like for it to run."""
+
+    module: Module
+    inputs: Inputs
 
 
 def modules(
     *, ops: Iterable[str] = (), without: Iterable[str] = (), devices: Iterable[str] = DEVICES, max_steps: int = 10
 ) -> st.SearchStrategy[Module]:
-    """Modules with one signature, `serving_default`, that TensorFlow accepts and whose answers are well defined.
+    """Well-typed modules with no races and one signature, `serving_default`, that run on made-up inputs.
 
     About half the steps add one of `ops`. An entry such as `Relu>ArgMin` asks for ops that feed each other in that
     order. `without` names `FEATURES` to leave out. Some nodes are pinned to `devices`. A step adds an op and
     its operands.
     """
-    return _modules(Menu.of(ops, without, devices, max_steps))
+    return _modules(
+        Menu.of(ops, [*listed(without), "fed", "tensorflow", "dynamic", "empty", "initializers"], devices, max_steps)
+    )
 
 
-def steerable_ops() -> frozenset[str]:
-    """What `modules` can be steered toward: ops, and the attributes `api_implements` and `_XlaCluster`."""
-    return frozenset(RECIPES) - {"twin"}
-
-
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Menu:
     """What to generate. The choices come from Hypothesis, or from a plain generator, which is several times as fast."""
 
     features: frozenset[str]
-    favoured: Sequence[Sequence[Recipe]]
+    favoured: Sequence[Sketch]
     devices: Sequence[DeviceName]
     max_steps: int
+    hints: Hints = attrs.Factory(Hints)
 
     @staticmethod
     def of(ops: Iterable[str], without: Iterable[str], devices: Iterable[str], max_steps: int) -> Menu:
         for name in sorted((without := frozenset(listed(without))) - FEATURES):
             raise UsageError(f"there is no feature {name!r}{_hint(name, FEATURES)}")
+        catalogue.load_plugins()
+        without |= set() if tensorflow_runs.is_installed() else {"tensorflow"}
         pins = [DeviceName.parse(name if name.startswith("/") else f"/device:{name}") for name in listed(devices)]
-        favoured = [[_recipe(op.strip()) for op in chain.split(">")] for chain in listed(ops)]
+        favoured = [Sketch.chain(*(_checked(op.strip()) for op in chain.split(">"))) for chain in listed(ops)]
         return Menu(FEATURES - without | {"arithmetic"}, favoured, pins, max_steps)
 
-    def sample(self, source: random.Random) -> Module:
-        return self.module(source.randrange, self.step)
+    def sample(self, source: random.Random) -> Example:
+        return self.example(source.randrange, self.step)
 
-    def module(self, below: Callable[[int], int], step: Callable[[Scope, int], bool]) -> Module:
+    def example(self, below: Callable[[int], int], step: Callable[[Scope, int], bool]) -> Example:
         def grow(scope: Scope, most: int) -> None:
             for number in range(most):
-                is_full = scope.draft.names.total() > _NODES_PER_STEP * self.max_steps
+                size = len(top.nodes) + sum(len(function.graph) for function in top.shared.functions.values())
+                is_full = size > _NODES_PER_STEP * self.max_steps
                 if (number and is_full) or not step(scope, 2 + most // 2 if number else 0):
                     break
 
-        top = Scope(Draft(below, self.features, self.devices, grow))
+        top = Scope(below, self.features, self.hints, shared=Shared(self.devices, grow))
         grow(top, self.max_steps)
         return _finished(top)
 
     def step(self, scope: Scope, odds_of_ending: int) -> bool:
-        """Perhaps add one chain of ops."""
+        """Perhaps add the nodes of one sketch."""
         if odds_of_ending and not scope.below(odds_of_ending):
             return False
-        chain = [link for link in self._chain(scope) if link.suits(scope)] or [RECIPES["Identity"]]
-        x = scope.pick(functools.reduce(Want.narrowed, (link.want for link in chain)))
-        for link in chain:
-            x = link.build(scope, link.op, x if link.want.accepts(x) else scope.pick(link.want))
+        with contextlib.suppress(Rejected):
+            build(scope, self._sketch(scope))
         return True
 
     def varied(self, source: random.Random) -> Menu:
         """A menu for one module, with a few of the features and favoured ops: in a full mix, they rarely meet."""
-        features = self.features - {name for name in sorted(FEATURES) if source.random() < 0.25}
+        features = {name for name in sorted(self.features) if source.random() < _RARER.get(name, 0.75)}
+        is_named = any(str(dtype) in self.hints.words for dtype in NARROW) or any(map(_is_narrow, self.favoured))
+        features |= self.features & {"narrow"} if is_named and source.random() < 0.5 else set()
+        features |= self.features & {"arithmetic", "tensorflow"}
         favoured = source.sample(self.favoured, min(source.randint(1, 3), len(self.favoured)))
-        firsts = {chain[0].op for chain in favoured} if "layers" in features else set()
-        idioms = [[RECIPES[op] for op in idiom] for idiom in _IDIOMS if not firsts.isdisjoint(idiom)]
-        favoured += source.sample(idioms, min(len(idioms), 1))
-        favoured += [[*source.choice(favoured), *source.choice(favoured)] for _ in favoured[:3]]
-        settings = [name for name in _SETTINGS if name in features and source.random() < 0.2]
-        favoured += [[source.choice(_family(name))] for name in settings]
-        return attrs.evolve(self, features=features, favoured=favoured, max_steps=source.randint(2, self.max_steps))
+        steps = source.randint(2, self.max_steps)
+        if favoured and source.random() < 0.5:  # alone, or nearly so, nothing hides what a rewrite does
+            steps = source.randint(1, 2)
+        else:
+            ops = frozenset[str]().union(*(sketch.all_ops for sketch in favoured))
+            idioms = [idiom for idiom in _IDIOMS if "layers" in features and not ops.isdisjoint(idiom.all_ops)]
+            favoured += source.sample(idioms, min(len(idioms), 1))
+            settings = [name for name in _SETTINGS if name in features and source.random() < 0.2]
+            favoured += [Sketch(tuple(catalogue.families()[name])) for name in settings]
+        return attrs.evolve(self, features=frozenset(features), favoured=favoured, max_steps=steps)
 
     @functools.cached_property
-    def _families(self) -> list[list[Recipe]]:
-        return [_family(name) for name, weight in _WEIGHTS.items() if name in self.features for _ in range(weight)]
+    def _mix(self) -> list[list[str]]:
+        families = catalogue.families() if "tensorflow" in self.features else _families_in_numpy()
+        return [families[name] for name, weight in _WEIGHTS.items() if name in self.features for _ in range(weight)]
 
-    def _chain(self, scope: Scope) -> Sequence[Recipe]:
-        if self.favoured and scope.below(2) == 0:
-            chain = scope.choose(self.favoured)
-            if not (scope.depth and chain[0].nests) or scope.one_in(3):  # or bodies would nest and nest
-                return chain
-        if scope.one_in(12, "layers"):
-            return [RECIPES[op] for op in scope.choose(_IDIOMS)]
-        first = scope.choose(scope.choose(self._families))
-        return [first, first] if first.family in PLAIN and scope.one_in(6) else [first]
+    def _sketch(self, scope: Scope) -> Sketch:
+        if self.favoured and ((self.max_steps <= 2 and not scope.nodes) or scope.below(2) == 0):
+            sketch = scope.choose(self.favoured)
+            nests = any(CONSTRUCTS[op].nests for op in sketch.ops if op in CONSTRUCTS)
+            if not (scope.depth and nests) or scope.one_in(3):  # or bodies would nest and nest
+                return sketch
+        if scope.one_in(10, "layers"):
+            return scope.choose(_IDIOMS)
+        op = scope.choose(_USUAL if scope.one_in(6) else scope.choose(self._mix))
+        return Sketch.chain(op, op) if op not in CONSTRUCTS and scope.one_in(6) else Sketch((op,))
 
 
-@functools.cache
-def _family(name: str) -> list[Recipe]:
-    return [each for each in RECIPES.values() if each.family == name]
+def _is_narrow(sketch: Sketch) -> bool:
+    return not set(sketch.dtypes).isdisjoint(NARROW) or any(map(_is_narrow, sketch.parts))
+
+
+def _families_in_numpy() -> dict[str, list[str]]:
+    families = catalogue.families().items()
+    return {name: [op for op in ops if op in CONSTRUCTS or kernels.knows(op)] for name, ops in families}
 
 
 def listed(names: Iterable[str]) -> list[str]:
@@ -135,11 +173,14 @@ def listed(names: Iterable[str]) -> list[str]:
 
 @st.composite
 def _modules(draw: st.DrawFn, menu: Menu) -> Module:
+    chooser = Chooser(lambda limit: draw(_below(limit)), menu.features)
+    menu = attrs.evolve(menu, features=menu.features - {name for name in _RARER if not chooser.one_in(3)})
+
     def step(scope: Scope, odds_of_ending: int) -> bool:
         """As a strategy of its own, a step is something that the shrinker can delete."""
         return draw(st.builds(menu.step, st.just(scope), st.just(odds_of_ending)))
 
-    return menu.module(lambda limit: draw(_below(limit)), step)
+    return menu.example(chooser.source, step).module
 
 
 @functools.cache
@@ -147,10 +188,11 @@ def _below(limit: int) -> st.SearchStrategy[int]:
     return st.sampled_from(range(limit))
 
 
-def _finished(top: Scope) -> Module:
+def _finished(top: Scope) -> Example:
     if not top.terms:
-        top.op("Identity", top.pick())
-    *sinks, last = [term for term in top.terms[:-1] if term.value not in top.draft.read] + top.terms[-1:]
+        top.terms.append(top.pick())
+    read = {value for node in top.nodes for value in node.inputs}
+    *sinks, last = [term for term in top.terms[:-1] if term.value not in read] + top.terms[-1:]
     fetched = [*(term for term in sinks if not top.one_in(3, "unused")), last]
     if top.one_in(4):  # a value that is both fetched and read
         fetched.append(top.choose(top.terms))
@@ -158,38 +200,49 @@ def _finished(top: Scope) -> Module:
     outputs = {str(term.value): term.value for term in fetched if term.value.node not in inputs}
     if not outputs:
         outputs = {str(value): value for value in [top.helper("Identity", last).value]}
-    signature = Signature(inputs, outputs, top.effects)
-    graph = Graph(tuple(top.nodes), {"serving_default": signature}).exporting([*inputs, *signature.roots])
-    return Module(graph, top.draft.functions)
+    shared, declared = top.shared, {node.name: node.attrs["shape"] for node in top.nodes if node.name in inputs}
+    shapes = {name: Shape(shared.shapes[name]) for name, shape in declared.items() if shape.static is None}
+    signature = Signature(inputs, outputs, top.effects, shapes)
+    stored = {name: values for name, values in shared.stored.items() if any(node.name == name for node in top.nodes)}
+    graph = Graph(tuple(top.nodes), {"serving_default": signature})
+    graph = graph.exporting([*inputs, *signature.roots, *(f"{name}/Assign" for name in stored)])
+    module = Module(graph, shared.functions, custom_ops=shared.custom_ops)
+    alternatives = {name for name, function in module.functions.items() if "api_implements" in function.attrs}
+    module = module.without_functions(module.functions.keys() - calls.reachable(module, [None, *alternatives]))
+    feeds = {name: array for name, array in shared.feeds.items() if name in inputs}
+    return Example(module, Inputs(feeds, stored, limits=shared.limits))
 
 
-@recipe("twin", "twins")
+@construct("twin", "twins")
 def _twin(scope: Scope, op: str, x: Term) -> Term:
     """A second node that computes what `x` is."""
     node = next((node for node in scope.nodes if node.name == x.value.node), None)
-    if node is None or node.op not in RECIPES or RECIPES[node.op].family not in PLAIN or "_XlaCluster" in node.attrs:
+    if node is None or catalogue.recipe_for(node.op) is None or "_XlaCluster" in node.attrs:
         return x
-    scope.nodes.append(attrs.evolve(node, name=scope.draft.name(node.op.lower()), device=NO_DEVICE))
+    scope.nodes.append(attrs.evolve(node, name=scope.shared.name(node.op.lower()), device=NO_DEVICE))
     scope.terms.append(attrs.evolve(x, value=scope.nodes[-1].output(x.value.port)))
     return scope.terms[-1]
 
 
-@recipe("_XlaCluster", "xla", nests=True)
+@construct("_XlaCluster", "xla", nests=True)
 def _xla_cluster(scope: Scope, op: str, x: Term) -> Term:
     """Mark a run of consecutive ops. No path can leave such a run and come back."""
-    first, scope.marks = len(scope.nodes), {op: scope.draft.name("cluster")}
-    scope.draft.grow(scope, 5)
+    first, scope.marks = len(scope.nodes), {op: scope.shared.name("cluster")}
+    scope.shared.grow(scope, 5)
+    marks, scope.marks = scope.marks, {}
+    if any(traits.has(node.op, Trait.DATA_SHAPED) for node in scope.nodes[first:]):
+        raise Rejected
     for position, node in enumerate(scope.nodes[first:], first):
         if node.op != "Placeholder":
-            scope.nodes[position] = attrs.evolve(node, attrs=node.attrs | scope.marks)
-    scope.marks = {}
-    return scope.terms[-1]
+            scope.nodes[position] = attrs.evolve(node, attrs=node.attrs | marks)
+    return scope.terms[-1] if scope.terms else x
 
 
-def _recipe(op: str) -> Recipe:
-    if op not in steerable_ops():
-        raise UsageError(f"cannot generate {op!r}{_hint(op, steerable_ops())}")
-    return RECIPES[op]
+def _checked(op: str) -> str:
+    if not catalogue.can_generate(op) or op == "twin":
+        hint = "" if facts.op(op) else _hint(op, catalogue.steerable_ops())
+        raise UsageError(f"cannot generate {op!r}{hint or '; cut it from a model of yours, or write a recipe for it'}")
+    return op
 
 
 def _hint(name: str, choices: frozenset[str]) -> str:

@@ -11,20 +11,20 @@ import attrs
 import numpy as np
 
 from passman import ir
-from passman.evaluation import Array, evaluate, require, supported_ops
-from passman.ir import Attrs, Body, DType, FuncRef, Module, Node, Shape, Value, calls
+from passman.evaluation import Array, require
+from passman.ir import Attrs, Body, FuncRef, Module, Node, OpDef, Shape, Value, calls
 from passman.ir.module import CALL
 from passman.testing.inputs import Inputs, variable_name
+from passman.testing.interpreter import kernels
 from passman.testing.interpreter.dataflow import Dataflow
-from passman.testing.interpreter.kernels import KERNELS
-from passman.testing.interpreter.rounding import rounding_error
+from passman.testing.interpreter.rounding import Disturbance, Noise
 from passman.testing.outcome import Outcome, RunError, Trace, Unsupported
 
 MOST_TRIPS = 10_000
 _MOST_NESTED = 50  # calls inside calls
 _UPDATES = {"AssignAddVariableOp": np.add, "AssignSubVariableOp": np.subtract}
 _DRAWS = {"RandomUniform": "random", "RandomStandardNormal": "standard_normal"}
-_COMMON = frozenset({DType.FLOAT32, DType.FLOAT64, DType.INT32, DType.INT64, DType.BOOL})
+_SCATTERS = {"ResourceScatterAdd": np.add, "ResourceScatterSub": np.subtract}
 
 
 @attrs.frozen
@@ -32,10 +32,11 @@ class Conditions:
     """What TensorFlow leaves open about a run."""
 
     order: int = 0  # of effects that are ready together: 0 is the graph's, 1 the opposite, and any other is shuffled
-    noise: int = 0  # seeds an error in the last bits of each rounded result. Its negative gives the opposite errors
+    noise: Noise | None = None
     draws_as: Mapping[str, str] = attrs.Factory(dict)  # a random node draws by its name, or by this one
     most_trips: int = MOST_TRIPS
     keeps_values: bool = False
+    may_use_tensorflow: bool = False  # for the ops, dtypes and values that have no rule in NumPy
 
 
 def interpret(
@@ -61,8 +62,8 @@ class _Machine:
 
     def __init__(self, module: Module, inputs: Inputs, conditions: Conditions) -> None:
         self._module, self._inputs, self._conditions = module, inputs, conditions
-        self._shuffle, self._noise = map(np.random.default_rng, (conditions.order, abs(conditions.noise)))
-        self._pure_ops, self._depth = supported_ops(), 0
+        self._shuffle, self._depth = np.random.default_rng(conditions.order), 0
+        self._disturbance = conditions.noise and Disturbance(conditions.noise)
         self.start: dict[str, Array] = {}
         self.variables: dict[str, Array] = {}
         self.values: dict[tuple[str | None, Value], Array] = {}
@@ -90,23 +91,28 @@ class _Machine:
         if definition is None:
             raise Unsupported(f"the interpreter has no {node.op}")
         try:
-            outputs = self._outputs(body, node, definition.with_defaults(node.attrs), inputs)
+            outputs = self._outputs(node, definition, inputs)
         except (ValueError, IndexError, TypeError):
             shapes = ", ".join(str(Shape(x.shape)) for x in inputs if isinstance(x, np.ndarray))
             raise RunError(f"this {node.op} has no defined answer for its inputs, of shapes {shapes}") from None
-        if self._conditions.noise and (error := rounding_error(node.op, inputs, outputs)):
-            errors = np.sign(self._conditions.noise) * (2 * self._noise.random(outputs[0].shape, np.float32) - 1)
-            outputs = [np.asarray(outputs[0] + error * errors, outputs[0].dtype), *outputs[1:]]
+        except NotImplementedError:
+            raise Unsupported(
+                f"the interpreter has no {node.op}{' for such inputs' * kernels.knows(node.op)}"
+            ) from None
+        if self._disturbance:
+            outputs = self._disturbance.approximated((body.name, node.name), outputs)
         _check_stated_shapes(node, outputs)
         for port, output in enumerate(outputs):
             self._keep(body, node.output(port), output)
         return outputs
 
-    def _outputs(self, body: Body, node: Node, values: Attrs, inputs: Sequence[Any]) -> Sequence[Any]:
-        if node.op in KERNELS:
-            return KERNELS[node.op](values, *inputs)
-        if node.op in self._pure_ops:
-            return _evaluated(body, node, inputs)
+    def _outputs(self, node: Node, definition: OpDef, inputs: Sequence[Any]) -> Sequence[Any]:
+        values = definition.with_defaults(node.attrs)
+        if kernels.knows(node.op) or kernels.is_plain(definition):
+            may_use_tensorflow = self._conditions.may_use_tensorflow
+            if self._disturbance:
+                return self._disturbance.run(definition, values, inputs, may_use_tensorflow)
+            return kernels.run(definition, values, inputs, may_use_tensorflow)
         if target := calls.callee(self._module, node):
             return self._call(target, inputs)
         if node.op in calls.IFS:
@@ -147,6 +153,20 @@ class _Machine:
                 require(old.dtype == new.dtype and (old.shape == new.shape or not update))
                 self.variables[name] = np.asarray(update(old, new)) if update else new
                 return []
+            case "ResourceApplyGradientDescent":
+                name, rate, gradient = inputs
+                require(not rate.ndim and gradient.shape == self.variables[name].shape)
+                self.variables[name] = np.asarray(self.variables[name] - rate * gradient)
+                return []
+            case "ResourceGather" if not values["batch_dims"]:
+                require((inputs[1] >= 0).all())
+                return [np.asarray(self.variables[inputs[0]][inputs[1]])]
+            case op if op in _SCATTERS:
+                name, ids, updates = inputs
+                table = self.variables[name] = self.variables[name].copy()
+                require((ids >= 0).all() and updates.shape in ((), table[ids].shape))
+                _SCATTERS[op].at(table, ids, updates)
+                return []
             case "PrintV2":
                 self.printed.append(inputs[0].item().decode(errors="replace"))
                 return []
@@ -157,22 +177,11 @@ class _Machine:
                 return [np.asarray(getattr(source, _DRAWS[op])(inputs[0].tolist()), values["dtype"].numpy)]
             case "Placeholder":
                 raise RunError("it is needed, but the step does not feed it")
-        raise Unsupported(f"the interpreter has no {node.op}")
+        raise NotImplementedError
 
     def _keep(self, body: Body, value: Value, array: object) -> None:
         if self._conditions.keeps_values and isinstance(array, np.ndarray):
             self.values.setdefault((body.name, value), array)
-
-
-def _evaluated(body: Body, node: Node, inputs: Sequence[Any]) -> list[Array]:
-    outputs = evaluate(node, inputs) if all(isinstance(x, np.ndarray) for x in inputs) else None
-    if outputs is None:
-        ports = body.ports(node)
-        dtypes = {port.dtype for port in (*ports.inputs, *ports.outputs)} if ports else set()
-        if rare := sorted(map(str, dtypes - _COMMON)):
-            raise Unsupported(f"the interpreter has no {node.op} for {rare[0]}")
-        raise ValueError
-    return outputs
 
 
 def _is_true(x: Array) -> bool:

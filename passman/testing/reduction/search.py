@@ -23,6 +23,7 @@ from passman.testing import tensorflow_runs
 from passman.testing.checks import CLUSTER, Checker, as_module
 from passman.testing.failure import Failure
 from passman.testing.inputs import Inputs, variable_name
+from passman.testing.leeway import Standard
 from passman.testing.legality import illegal_xla_cluster
 from passman.testing.outcome import RunError
 from passman.testing.reduction import cutting, details, functions
@@ -56,12 +57,14 @@ def reduce(
     cluster: Cluster | str = CLUSTER,
     seconds: float = SECONDS,
     progress: Callable[[str], object] = str,
+    tolerance: float | None = None,
+    strict: bool = False,
 ) -> Failure | None:
     """A pipeline's first failure on a module, if any, with the guilty pass alone and the module shrunk.
 
     Shrinking stops after `seconds`. If nothing fails, but the answers cannot be compared, that raises `RunError`.
     """
-    module, checker = as_module(module), Checker.of(passes, skip, cluster)
+    module, checker = as_module(module), Checker.of(passes, skip, cluster, Standard(tolerance, strict))
     ir.verify(module)
     variables = _stored_variables(module) if "answers" in checker.checks else {}
     inputs = attrs.evolve(Inputs.checked(module, feeds, {}), variables=variables)
@@ -89,7 +92,13 @@ def blame(checker: Checker, module: Module, inputs: Inputs, progress: Callable[[
 
 
 def shrink(failure: Failure, seconds: float = SECONDS, progress: Callable[[str], object] = str) -> Failure:
-    search = _Search(failure, time.monotonic() + seconds, progress)
+    """Sessions are slow to load, so the interpreter leads if it sees the failure too. TensorFlow has the last word."""
+    deadline = time.monotonic() + seconds
+    if failure.check == "answers" and failure.standard.uses_sessions:
+        quick = _Search(failure, attrs.evolve(failure.standard, uses_sessions=False), deadline, progress)
+        if quick.descend() and (confirmation := _Search(quick.failure, failure.standard, deadline, progress)).fails():
+            return confirmation.failure.with_traceback(None)
+    search = _Search(failure, failure.standard, deadline, progress)
     search.descend()
     return search.failure.with_traceback(None)
 
@@ -106,21 +115,33 @@ class _Runs(Instrument):
 
 
 class _Search:
-    def __init__(self, failure: Failure, deadline: float, progress: Callable[[str], object]) -> None:
+    def __init__(
+        self, failure: Failure, standard: Standard, deadline: float, progress: Callable[[str], object]
+    ) -> None:
         self.failure, self._deadline, self._progress = failure, deadline, progress
-        self._checker = Checker(failure.pass_, frozenset({"valid", failure.check}), failure.cluster)
-        # Other failures need no run, and so no op that may write a file is ever run for them.
-        self._best = Specimen.of(failure.module, failure.inputs, may_use_tensorflow=failure.check == "answers")
+        self._checker = Checker(failure.pass_, frozenset({"valid", failure.check}), failure.cluster, standard)
+        # Other failures need no run of a user's model, and so no op that may write a file is ever run for them.
+        may_use_tensorflow = standard.uses_kernels and (failure.check == "answers" or not failure.module.origin)
+        self._best = Specimen.of(failure.module, failure.inputs, may_use_tensorflow)
 
-    def descend(self) -> None:
-        if not self._fails(self._best):
-            return  # the failure needs the file around the graphs, or another signature
-        with contextlib.suppress(RunError):  # fix the feeds, which would otherwise change with their shapes
-            feeds = self._best.inputs.for_step(self._best.module)
-            self._best = attrs.evolve(self._best, inputs=attrs.evolve(self._best.inputs, feeds=feeds))
+    def fails(self) -> bool:
+        return self._fails(self._best)
+
+    def descend(self) -> bool:
+        """Say whether the failure showed at all. It may need the file around the graphs, or another signature."""
+        with contextlib.suppress(RunError):  # fix the inputs, which would otherwise change with their shapes
+            inputs, module = self._best.inputs, self._best.module
+            variables = {
+                variable_name(node): inputs.for_variable(node) for node in module.graph if node.op in VARIABLES
+            }
+            fixed = attrs.evolve(inputs, feeds=inputs.for_step(module), variables=variables, limits={})
+            self._best = attrs.evolve(self._best, inputs=fixed)
+        if not self.fails():
+            return False
         while any([self._exhaust(step) for step in _STEPS]):  # noqa: C419  (every step gets its turn)
             pass
         self._forget_inputs()
+        return True
 
     def _exhaust(self, step: Step) -> bool:
         """Take a step as often as it helps. In a small module, go on from the candidate that last helped."""
@@ -154,7 +175,8 @@ class _Search:
             ir.verify(candidate.module, since=self._best.module)
             if illegal_xla_cluster(candidate.module) and not illegal_xla_cluster(self._best.module):
                 return False
-            attrs.evolve(self._checker, most_trips=candidate.most_trips).examine(candidate.module, candidate.inputs)
+            standard = attrs.evolve(self._checker.standard, most_trips=candidate.most_trips)
+            attrs.evolve(self._checker, standard=standard).examine(candidate.module, candidate.inputs)
         except (ModelError, UsageError):
             return False
         except Failure as failure:

@@ -16,9 +16,10 @@ from passman.ir.graph import COLOCATION_PREFIX
 from passman.ir.module import CALL
 from passman.testing import interpreter, tensorflow_runs
 from passman.testing.failure import count_nodes
-from passman.testing.inputs import Inputs, make_up, promised_step
+from passman.testing.inputs import Inputs, promised_step
 from passman.testing.interpreter import Conditions
 from passman.testing.outcome import RunError, Trace, Unsupported
+from passman.testing.values import make_up
 
 SERVING = "serving_default"
 
@@ -44,10 +45,10 @@ class Specimen:
         """None if the module does not run."""
         with contextlib.suppress(RunError):
             try:
-                conditions = Conditions(most_trips=self.most_trips, keeps_values=True)
-                return interpreter.trace(self.module, self.inputs, conditions)
+                conditions = Conditions(keeps_values=True, may_use_tensorflow=self.may_use_tensorflow)
+                return interpreter.trace(self.module, self.inputs, attrs.evolve(conditions, most_trips=self.most_trips))
             except Unsupported:
-                if self.may_use_tensorflow and tensorflow_runs.is_installed():
+                if self.may_use_tensorflow:
                     return tensorflow_runs.trace(self.module, self.inputs, keeps_values=True)
         return None
 
