@@ -1,6 +1,6 @@
 """The typed graph, its analyses and its file formats."""
 
-from passman.ir import calls, index, traits
+from passman.ir import calls, index, traits, versions
 from passman.ir.attributes import AttrRef, Attrs, FuncRef, Opaque
 from passman.ir.caching import analysis
 from passman.ir.convert import to_networkx
@@ -63,6 +63,7 @@ __all__ = [
     "to_text",
     "traits",
     "verify",
+    "versions",
     "with_step",
     "with_workload",
     "write",

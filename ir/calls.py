@@ -37,6 +37,12 @@ def callees(module: Module, node: Node) -> tuple[str, ...]:
     return (node.op, *node.attrs.callees) if node.op in module.functions else node.attrs.callees
 
 
+def sites(body: Body) -> list[Node]:
+    """The nodes that refer to a function."""
+    is_site = index.kinds(body.graph).map(lambda node: bool(callees(body.module, node)))
+    return [body.graph.nodes[n] for n in is_site.nonzero()[0].tolist()]
+
+
 @analysis
 def call_graph(module: Module) -> Mapping[str | None, tuple[str, ...]]:
     """The functions of the module that each body refers to."""

@@ -70,6 +70,15 @@ def edges(graph: Graph) -> Edges:
 
 
 @analysis
+def data_edges(graph: Graph) -> Edges:
+    """The edge index without the control edges."""
+    every, size = edges(graph), len(graph)
+    source, port, target, slot = (column[every.slot != CONTROL] for column in every[:4])
+    in_start, out_start = (_starts(np.bincount(ends, minlength=size)) for ends in (target, source))
+    return Edges(source, port, target, slot, in_start, out_start, np.argsort(source, kind="stable").astype(np.int32))
+
+
+@analysis
 def forms(graph: Graph) -> Column[Node]:
     """Nodes by op and attribute set. Each value is the first node of that form."""
     keys = zip(map(attrgetter("op"), graph.nodes), map(id, map(attrgetter("attrs"), graph.nodes)), strict=True)

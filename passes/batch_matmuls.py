@@ -107,6 +107,7 @@ class _Sums(_Rewrite):
 
     def take_over(self, nodes: list[Node], *inputs: Node) -> Value:
         first = self.edit.update(nodes[0], inputs=inputs)
+        hazards.retire_name(self.edit, first)
         for node in nodes[1:]:
             self.edit.remove(node)
         self.remark(SUMMED, first, len(nodes))
@@ -210,12 +211,14 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
 @analysis
 def _free(body: Body) -> index.Mask:
     """The nodes that do plain arithmetic in full precision, with nothing to tie them to their place."""
+    from passman.ir.rounding import before_amplifiers  # it imports Numba
+
     graph, edges = body.graph, index.edges(body.graph)
     free = index.forms(graph).map(
         lambda node: node.attrs.get("T") in (DType.FLOAT32, DType.FLOAT64) and not hazards.directives(node)
     )
     held = graph.feeds | (hazards.anchors(graph) & graph.ids.keys())
-    free &= ~sequencing.conditional(graph) & ~index.mask(graph, held)
+    free &= ~sequencing.conditional(graph) & ~index.mask(graph, held) & ~before_amplifiers(body)
     is_reference = index.kinds(graph).map(lambda node: hazards.may_be_reference(body, node))
     free[edges.target[is_reference[edges.source] | (edges.slot == index.CONTROL)]] = False
     return free

@@ -45,7 +45,11 @@ class FoldBatchNorm(FoldingPass):
             steps = _steps_after(body, layer, int(np.prod(_channel_shape(layer, weights.array))))
             if [step.node.op for step in steps] in ([], ["BiasAdd"]):
                 continue
-            why = _unfusable(body, layer, weights.array) or _fold(edit, layer, weights, steps)
+            why = (
+                _unfusable(body, layer, weights.array)
+                or _rounding_shows(body, steps)
+                or _fold(edit, layer, weights, steps)
+            )
             for step in steps:
                 context.remark(DECLINED if why else FOLDED, step.node, op=step.node.op, layer=layer.name, why=why)
 
@@ -61,6 +65,19 @@ def _unfusable(body: Body, layer: Node, weights: Array) -> str | None:
         if image.get("C") != weights.shape[2]:
             return "it may be a grouped convolution, which fails without oneDNN once it is fused with a bias"
     return None
+
+
+def _rounding_shows(body: Body, steps: list[_Step]) -> str | None:
+    """The folded layer rounds otherwise. A large shift that is scaled before it cancels loses digits."""
+    from passman.ir import rounding  # it imports Numba
+
+    if rounding.before_amplifiers(body)[body.graph.ids[steps[-1].node.name]]:
+        return "a later op may amplify a change in its last bit"
+    largest: Array | float = 0.0
+    with np.errstate(all="ignore"):
+        for step in steps:
+            largest = np.maximum(largest * np.abs(step.scale), np.abs(step.shift))
+    return "it would lose digits beside so large an offset" if np.any(largest > rounding.LIMIT) else None
 
 
 def _fold(edit: Editor, layer: Node, weights: Constant, steps: list[_Step]) -> str | None:
@@ -81,7 +98,7 @@ def _fold(edit: Editor, layer: Node, weights: Constant, steps: list[_Step]) -> s
     last, controls = steps[-1].node, dict.fromkeys([*weights.controls, *(c for step in steps for c in step.controls)])
     if scaled is not None:
         new = edit.constant(scaled, name=f"{layer.name}/weights", controls=weights.controls, device=layer.device)
-        edit.update(layer, inputs=(layer.inputs[0], new))
+        hazards.retire_name(edit, edit.update(layer, inputs=(layer.inputs[0], new)))
     offset = edit.constant(bias, name=f"{layer.name}/bias", controls=controls, device=layer.device)
     values = {"T": layer.attrs["T"], "data_format": _layout(layer)}
     edit.update(last, op="BiasAdd", inputs=(layer, offset), controls=(), attrs=values)

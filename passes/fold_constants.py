@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import attrs
 
 from passman import Context, Reason, option
-from passman.evaluation import Array, evaluate, supported_ops
-from passman.ir import Body, Editor, Node, Tensor, calls, index, sequencing
+from passman.evaluation import Array, can_evaluate, evaluate
+from passman.ir import Body, Editor, Node, Tensor, calls, index, sequencing, traits
+from passman.ir.traits import Trait
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import in_order, sole_reader
 from passman.passes.rewriting.folding import FoldingPass, is_huge_and_compact, tensor_of
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
 
 FOLDED = Reason("folded", "this {op} became a constant")
 TOO_LARGE = Reason("fold-limit", "this {op} stays: its value would add {growth} bytes", "raise max_growth")
-THRESHOLD = Reason("rounding-shows", "this {op} stays: it is rounded or compared, so its last bit must be TensorFlow's")
+THRESHOLD = Reason("rounding-shows", "this {op} stays: a later op may amplify a change in its last bit")
 
 _NEVER = sequencing.CONTROL_FLOW | hazards.INPUT_OPS | {"Const"}
-_APPROXIMATE = frozenset({"Log", "Log1p", "Mean", "Pow", "Rsqrt"})  # unlike a quotient, which IEEE 754 fixes
+_CORRECTLY_ROUNDED = frozenset({"Add", "AddV2", "BiasAdd", "Mul", "RealDiv", "Square", "Sub"})  # by IEEE 754
 
 
 @attrs.frozen
@@ -37,7 +38,8 @@ class FoldConstants(FoldingPass):
         if hazards.is_generic(body):
             return
         inference = infer(body)
-        for node in in_order(body.graph, index.forms(body.graph).map(lambda form: _may_fold(body, form))):
+        foldable = index.forms(body.graph).map(lambda form: _may_fold(body, form))
+        for node in in_order(body.graph, foldable & ~_after_named_constants(body, inference)):
             values = self._values(edit, inference, node, context) if node.name not in body.graph.feeds else None
             if values and (controls := _controls(edit, node)) is not None:
                 _replace(edit, node, values, controls)
@@ -48,7 +50,7 @@ class FoldConstants(FoldingPass):
         tensors = [None if v.node in graph.feeds else tensor_of(edit.node(edit.resolve(v))) for v in node.inputs]
         inputs = [tensor for tensor in tensors if tensor is not None]
         is_inferred = all(fact.value is not None and fact.value.dtype.numpy is not None for fact in facts)
-        is_computable = len(inputs) == len(tensors) and node.op in supported_ops()
+        is_computable = len(inputs) == len(tensors) and can_evaluate(node.op)
         if not (is_inferred or is_computable) or any(fact.type.nbytes is None for fact in facts):
             return None
         freed = [t for t, v in zip(tensors, node.inputs, strict=True) if t and sole_reader(graph, graph[v])]
@@ -56,7 +58,7 @@ class FoldConstants(FoldingPass):
         if growth > self.max_growth:
             context.remark(TOO_LARGE, node, op=node.op, growth=growth)
             return None
-        if node.op in _APPROXIMATE and _decides_a_threshold(edit.body, node):
+        if _rounding_shows(edit.body, node):
             context.remark(THRESHOLD, node, op=node.op)
             return None
         if is_inferred:
@@ -70,10 +72,20 @@ def _may_fold(body: Body, node: Node) -> bool:
     return not calls.has_effects(body.module, node) and not calls.callees(body.module, node)
 
 
-def _decides_a_threshold(body: Body, node: Node) -> bool:
-    from passman.passes.rewriting.thresholds import inexact_before_threshold  # it imports Numba
+def _rounding_shows(body: Body, node: Node) -> bool:
+    from passman.ir.rounding import before_amplifiers  # it imports Numba
 
-    return bool(inexact_before_threshold(body)[body.graph.ids[node.name]])
+    dtype = body.dtype(node.output())
+    rounds = traits.has(node.op, Trait.ROUNDS) and node.op not in _CORRECTLY_ROUNDED and dtype and dtype.is_float
+    return bool(rounds and before_amplifiers(body)[body.graph.ids[node.name]])
+
+
+def _after_named_constants(body: Body, inference: Inference) -> index.Mask:
+    """The nodes that depend on a constant with an exported name. A caller may feed it."""
+    graph = body.graph
+    named = (graph[name] for name in (graph.exported if body.name is None else ()))
+    known = (node for node in named if any(fact.value is not None for fact in inference.outputs(node)))
+    return index.descendants(graph, (user.name for node in known for user in index.users(graph, node.name)))
 
 
 def _controls(edit: Editor, node: Node) -> tuple[str, ...] | None:

@@ -8,10 +8,24 @@ from collections.abc import Iterator
 import attrs
 
 from passman import Context, Pass, Reason, option
-from passman.ir import Body, DeviceName, Editor, Graph, Module, Node, Tensor, analysis, calls, index, sequencing, steps
+from passman.ir import (
+    Body,
+    DeviceName,
+    Editor,
+    Graph,
+    Module,
+    Node,
+    Tensor,
+    analysis,
+    calls,
+    index,
+    sequencing,
+    steps,
+    versions,
+)
 from passman.passes.interfaces.declarations import implementations, with_alternatives
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import call_sites, in_order
+from passman.passes.rewriting.finding import in_order
 from passman.passes.rewriting.splicing import splice
 
 INLINED = Reason("inlined", "the body of {callee} took this call's place")
@@ -31,9 +45,10 @@ class Inline(Pass):
 
     def run(self, module: Module, context: Context) -> Module:
         live = with_alternatives(module, calls.live_functions(module))
+        open_to_change = live - versions.parts(module)
         inliner = _Inliner(module, context, self.max_nodes, self.max_bytes)
         for name in calls.bottom_up(module):  # so that what is copied is flat already
-            if name in live and not hazards.is_generic(module.body(name)):
+            if name in open_to_change and not hazards.is_generic(module.body(name)):
                 inliner.graphs[name] = inliner.flatten(module.body(name))
         result = module.with_graphs(inliner.graphs)
         # The top graph takes some calls that a function cannot, so a copy may bring more work.
@@ -99,6 +114,8 @@ def _function_objects(body: Body) -> str | None:
     ops = {node.op for node in index.kinds(body.graph).values}
     if found := [name for name in _KEEP_WHOLE if function.attrs.get(name)]:
         return f"the function carries {found[0]}"
+    if function.name in versions.parts(module):
+        return "the function is one of the versions of a step"
     if function.name in implementations(module):
         return "select-implementation has yet to choose among the function's implementations"
     if function.name in module.exported_functions:
@@ -139,7 +156,7 @@ def _used_once(module: Module) -> frozenset[str]:
     """The functions that inlining moves rather than duplicates."""
     uses = Counter(module.exported_functions)
     for body in module.bodies():
-        uses.update(name for node in call_sites(body) for name in calls.callees(module, node))
+        uses.update(name for node in calls.sites(body) for name in calls.callees(module, node))
     return frozenset(name for name, count in uses.items() if count == 1)
 
 

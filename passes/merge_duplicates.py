@@ -49,6 +49,8 @@ class MergeDuplicates(BodyPass):
                     edit.redirect(node.output(port), graph[original].output(port))
                 edit.remove(node, after=original)
                 context.remark(MERGED, node, original=original)
+        for name in dict.fromkeys(merged.values()):  # feeding it would now reach the readers of its duplicates
+            hazards.retire_name(edit, graph[name])
 
 
 def _is_a_plain_value(body: Body, node: Node) -> bool:

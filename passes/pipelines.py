@@ -9,24 +9,36 @@ _PREPARE = "clean-up, raise-control-flow, simplify-loops, clean-up"
 # XLA's compile time grows faster than its input, hence the size limit.
 _MARK = "mark-for-compilation{strict, tensor_lists, max_size=10000}"
 
-COMPILE = f"{_MARK}, select-by-cost, decluster-by-cost, prune, encapsulate"
+_XLA = f"{_MARK}, select-by-cost, decluster-by-cost, prune, encapsulate"
+
+COMPILE = f"version(clean-up, {_XLA})"
 
 # For when the estimates are wrong: only the plainest rewrites, and only hopeless XLA clusters left out.
 _KEEP_NEARLY_ALL = "decluster-by-cost{margin=-1, cut=false, payback_steps=none, trials=0}"
-_COMPILE_ALL = f"{_MARK}, select-by-cost{{margin=0.4}}, {_KEEP_NEARLY_ALL}, prune, encapsulate"
+_XLA_FOR_ALL = f"{_MARK}, select-by-cost{{margin=0.4}}, {_KEEP_NEARLY_ALL}, prune, encapsulate"
+
+_UNROLL = "unroll-loops, clean-up"
+_BATCH = f"{_UNROLL}, batch-matmuls, merge-duplicates"
+
+# What a model needs on hardware that the user has described.
+_FIT = """
+drop-versions,
+select-implementation{only_if_described},
+place{write=unmet, only_if_described},
+place-by-cost{only_if_needed}"""
+
+_WITHOUT_XLA = f"""
+    sequence{{title="cleaning up"}}(clean-up),
+    sequence{{title="unrolling"}}({_PREPARE}, {_UNROLL}),
+    sequence{{title="unrolling and batching"}}({_PREPARE}, {_BATCH}),
+    sequence{{title="unrolling for the workload"}}({_PREPARE}, version{{only_loops}}({_BATCH}))"""
+
+PORTABLE = f"{_FIT}, best-of{{margin=0.03}}({_WITHOUT_XLA})"
 
 # A prediction about XLA is less sure than one about TensorFlow's own kernels, so compiling needs a wider margin.
-DEFAULT = f"""
-select-implementation{{only_if_described}},
-place{{write=unmet, only_if_described}},
-place-by-cost{{only_if_needed}},
-best-of{{margin=0.03}}(
-    sequence{{title="cleaning up"}}(clean-up),
-    sequence{{title="compiling what pays"}}(
-        {_PREPARE}, keep-if-cheaper{{margin=0.12}}(sequence{{title="XLA"}}(compile))
-    ),
-    sequence{{title="unrolling"}}({_PREPARE}, unroll-loops, clean-up),
-    sequence{{title="unrolling and batching"}}({_PREPARE}, unroll-loops, clean-up, batch-matmuls, merge-duplicates),
-    sequence{{title="compiling everything"}}(if-measured({_PREPARE}, {_COMPILE_ALL})),
+DEFAULT = f"""{_FIT},
+best-of{{margin=0.03}}({_WITHOUT_XLA},
+    sequence{{title="compiling what pays"}}({_PREPARE}, version{{margin=0.12}}(clean-up, {_XLA})),
+    sequence{{title="compiling everything"}}({_PREPARE}, if-measured(version(clean-up, {_XLA_FOR_ALL}))),
 )
 """

@@ -40,6 +40,11 @@ class Site:
         name, given = f"{self.node.name}/{op}", self._inherited | attributes
         return self.edit.add(op, *inputs, name=name, controls=controls, device=self.node.device, **given).output()
 
+    def at_load(self, op: str, weights: Value, operand: Sequence[int]) -> Value:
+        """Reshape or transpose a constant outside XLA. TensorFlow does that once, so the file needs no second copy."""
+        outside = attrs.evolve(self, inherited={})
+        return outside.add(op, weights, outside.constant(operand, DType.INT32))
+
     def constant(self, values: npt.ArrayLike, dtype: DType | None = None) -> Value:
         tensor = Tensor.of(values, dtype)
         return self.add("Const", value=tensor, dtype=tensor.dtype)

@@ -100,6 +100,7 @@ class Context:
     _run: _Run
     record: Record
     _function: str | None = None
+    _top: str | None = None  # the function that remarks about the top graph are really about
 
     @property
     def cluster(self) -> Cluster:
@@ -107,7 +108,11 @@ class Context:
 
     def inside(self, function: str | None) -> Context:
         """This context, for remarks about the nodes of one function."""
-        return attrs.evolve(self, function=function)
+        return attrs.evolve(self, function=function or self._top)
+
+    def about(self, function: str | None) -> Context:
+        """This context, for passes that run on a copy of a function's body as if it were a top graph."""
+        return attrs.evolve(self, function=function, top=function)
 
     def remark(self, reason: Reason | str, node: ir.Node | str | None = None, **details: object) -> None:
         """Record a decision. A plain string serves as the message."""
@@ -118,7 +123,10 @@ class Context:
 
     def remark_lazily(self, source: Callable[[], Iterable[Remark]]) -> None:
         """Record many decisions at no cost: `source` is called each time that someone reads them."""
-        self.record.sources.append(source)
+        if top := self._top:
+            self.record.sources.append(lambda: (attrs.evolve(r, function=r.function or top) for r in source()))
+        else:
+            self.record.sources.append(source)
 
     def progress(self, text: str) -> None:
         for instrument in self._run.instruments:
@@ -155,7 +163,7 @@ class Context:
             for instrument in run.instruments:
                 instrument.before(record, module)
         start = run.clock()
-        result = _call(pass_, module, Context(run, record))
+        result = _call(pass_, module, Context(run, record, self._top, self._top))
         record.seconds, record.changed, record.after = run.clock() - start, result is not module, result
         with run.overhead():
             for instrument in run.instruments:

@@ -30,6 +30,7 @@ class Trait(enum.Flag):
     STEPS = enum.auto()  # the result jumps where an input crosses a threshold
     RANKS = enum.auto()  # the result is the position of the largest or smallest elements
     SUBTRACTS = enum.auto()  # it takes the difference of its two inputs, which may cancel
+    STEEP = enum.auto()  # the slope is infinite somewhere other than at zero, as that of an arccosine is at 1
     PERIODIC = enum.auto()  # it forgets the leading digits of a large input
     POSITIVE = enum.auto()  # the result is above zero, with a small relative error however small it is
     NON_NEGATIVE = enum.auto()
@@ -51,7 +52,7 @@ class OpTraits:
     # An elementwise op's result from NumPy arrays, and the kinds of NumPy dtype for which that is TensorFlow's.
     compute: Callable[..., Any] | None = None
     kinds: str = ""
-    singular: tuple[int, ...] = ()  # the inputs at whose zero, or at the edge of whose domain, the slope is infinite
+    singular: tuple[int, ...] = ()  # the inputs at whose zero the slope is infinite
 
 
 _UNKNOWN = OpTraits()

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy.typing as npt
-
 from passman.implementations import Site, implementation
 from passman.ir import DType, Value
 from passman.passes.by_cost.windows import Window
@@ -15,24 +11,27 @@ MAX_TAPS = 25
 
 @implementation("MatMul", "Conv2D")
 def weights_on_the_left(site: Site) -> Value | None:
-    """Multiply the transposes, and transpose the result. The constant weights are transposed once, here."""
-    data, weights = site.node.inputs[0], site.known(site.node.inputs[1])
+    """Multiply the transposes, and transpose the result. The constant weights are transposed once, on loading."""
+    data, kernel = site.node.inputs
+    weights = site.known(kernel)
     if weights is None or not site.is_compiled or site.type(data).dtype is not DType.FLOAT32:
         return None
     if site.node.op == "MatMul":
-        given = site.node.attrs
-        return None if given["transpose_a"] else _product(site, data, weights.T if given["transpose_b"] else weights)
+        if site.node.attrs["transpose_a"]:
+            return None
+        is_transposed = site.node.attrs["transpose_b"]
+        return _product(site, data, kernel if is_transposed else site.at_load("Transpose", kernel, [1, 0]))
     window, (*_, depth, filters) = Window.of(site, weights.shape), weights.shape
     if window is None or window.taps > MAX_TAPS or depth != window.channels:
         return None
     parts = [part for _, _, part in window.slices(site, window.padded(site))]
     patches = site.add("ConcatV2", *parts, site.constant(3)) if len(parts) > 1 else parts[0]
     rows = site.add("Reshape", patches, site.constant([-1, window.taps * window.channels]))
-    product = _product(site, rows, weights.reshape(-1, filters))
+    product = _product(site, rows, site.at_load("Transpose", site.at_load("Reshape", kernel, [-1, filters]), [1, 0]))
     return site.add("Reshape", product, site.constant([-1, window.rows.outputs, window.columns.outputs, filters]))
 
 
-def _product(site: Site, rows: Value, weights: npt.NDArray[Any]) -> Value:
+def _product(site: Site, rows: Value, left: Value) -> Value:
     """Without the barriers XLA would fold the transposes away again."""
-    transposed = site.add("MatMul", site.constant(weights.T), site.barrier(rows), transpose_b=True)
+    transposed = site.add("MatMul", left, site.barrier(rows), transpose_b=True)
     return site.add("Transpose", site.barrier(transposed), site.constant([1, 0]))

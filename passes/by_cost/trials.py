@@ -10,7 +10,6 @@ from passman import ir
 from passman.implementations import Implementation, Site
 from passman.ir import Body, Editor, Module, Node, Value, analysis, calls, index
 from passman.ir.inference import Inference, infer, infer_step
-from passman.passes.rewriting.finding import call_sites
 from passman.passes.xla import marks
 
 IDLE = Module()
@@ -27,7 +26,7 @@ def bodies_of_step(module: Module) -> dict[str | None, tuple[Inference, bool]]:
         if body.name in found and (is_compiled or not found[body.name][1]):
             continue
         found[body.name] = found.get(body.name, (facts,))[0], is_compiled
-        for node in call_sites(body):
+        for node in calls.sites(body):
             inside = is_compiled or marks.must_compile(node) or marks.xla_cluster(node) is not None
             pending += ((inner, inside) for name in calls.callees(module, node) if (inner := facts.callee(node, name)))
     return found

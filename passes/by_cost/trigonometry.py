@@ -29,14 +29,14 @@ def sine_as_polynomial(site: Site) -> Value | None:
     if not site.is_compiled or site.type(angle).dtype is not DType.FLOAT32:
         return None
     magnitudes = site.add("Reshape", site.add("Abs", angle), site.constant([-1]))
-    is_large = site.add("Greater", site.add("Max", magnitudes, site.constant(0)), site.constant(BOUND))
+    is_small = site.add("All", site.add("Less", magnitudes, site.constant(BOUND)), site.constant(0))  # a NaN is not
     exact = site.edit.define(_function(f"passman_{op.lower()}", lambda edit, x: edit.add(op, x)))
     quick = site.edit.define(
         _function(f"passman_small_{op.lower()}", lambda edit, x: _polynomial(edit, x, op == "Cos"))
     )
-    branches = {"then_branch": exact.name, "else_branch": quick.name, "Tout": [DType.FLOAT32]}
+    branches = {"then_branch": quick.name, "else_branch": exact.name, "Tout": [DType.FLOAT32]}
     return site.add(
-        "StatelessIf", is_large, angle, output_shapes=[site.type(angle).shape], _likely_branch=0, **branches
+        "StatelessIf", is_small, angle, output_shapes=[site.type(angle).shape], _likely_branch=1, **branches
     )
 
 

@@ -10,7 +10,7 @@ from passman.ir import Attrs, Editor, Graph, Module, Node, Value, calls, index, 
 from passman.ir.formats import trimming
 from passman.ir.variables.finding import Entry, Variable, entries
 from passman.ir.variables.values import set_entries
-from passman.passes.rewriting.finding import call_sites, nodes_of
+from passman.passes.rewriting.finding import nodes_of
 from passman.passes.rewriting.splicing import splice
 
 
@@ -23,7 +23,7 @@ def flattened(module: Module) -> Module:
             saving.add(name)
     while True:
         edit = module.body().edit()
-        for call in call_sites(edit.body):
+        for call in calls.sites(edit.body):
             if (callee := calls.callee(module, call)) and callee.name in saving:
                 splice(edit, call, module.functions[callee.name].graph)
         if (spliced := edit.finish()) is module:

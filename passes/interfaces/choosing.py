@@ -9,7 +9,6 @@ import attrs
 from passman.ir import Body, DeviceName, Module, Node, analysis, calls, facts, index
 from passman.passes.interfaces.declarations import Role, Version, implementations, interfaces
 from passman.passes.interfaces.retargeting import origin
-from passman.passes.rewriting.finding import call_sites
 from passman.placement import place
 
 Devices = tuple[DeviceName, ...]
@@ -96,7 +95,7 @@ def _has_kernel(node: Node, types: set[str]) -> bool:
 def _placed_types(body: Body, devices: Devices) -> dict[str, str | None]:
     placement = place(body, devices, lenient=True)
     varies = set(placement.varies)
-    return {node.name: placement.device_of(node.name).type for node in call_sites(body) if node.name not in varies}
+    return {node.name: placement.device_of(node.name).type for node in calls.sites(body) if node.name not in varies}
 
 
 def idle_functions(module: Module, devices: Devices) -> set[str]:

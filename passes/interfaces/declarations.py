@@ -8,12 +8,11 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from passman.ir import ArgDef, Function, Module, analysis, calls
+from passman.ir import ArgDef, Function, Module, analysis, calls, versions
 
 INTERFACE_ATTRS = ("api_implements", "experimental_api_implements")
 DEVICE_ATTRS = ("api_preferred_device", "experimental_api_preferred_device")
 PARTNER_ATTRS = ("backward_function_name", "forward_function_name")
-_OUR_INTERFACES = ("passman/", "passman_")
 
 
 class Role(enum.Enum):
@@ -35,7 +34,7 @@ class Version:
     @property
     def is_ours(self) -> bool:
         """Whether it is one of passman's own versions of a step, among which TensorFlow must be left to choose."""
-        return self.interface.startswith(_OUR_INTERFACES)
+        return self.interface.startswith(versions.PREFIX)
 
 
 @analysis

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from passman.ir import Body, Module, Node, analysis, calls, index, sequencing
+from passman.ir import Body, Module, Node, analysis, calls, index, sequencing, traits
+from passman.ir.traits import Trait
 from passman.passes.rewriting import hazards
 
-READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"})
-_REPORTS = frozenset({"Assert", "CheckNumerics", "Print", "PrintV2"})
-_ASSIGNMENTS = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
-_UPDATES = ("ResourceApply", "ResourceScatter", "ResourceSparseApply")
 _FUNCTIONAL = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES
 
 
@@ -18,7 +15,9 @@ _FUNCTIONAL = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES
 def writes(body: Body) -> index.Mask:
     """The nodes with an effect other than reading a resource variable. Any use of a reference variable counts."""
     graph, kinds, edges = body.graph, index.kinds(body.graph), index.edges(body.graph)
-    reads = kinds.map(lambda node: all(part.op in READS for part in _effects_within(body.module, node)))
+    reads = kinds.map(
+        lambda node: all(traits.has(part.op, Trait.READS_VARIABLE) for part in effects_within(body.module, node))
+    )
     found: index.Mask = sequencing.effects(body) & ~reads
     is_reference = kinds.map(lambda node: hazards.may_be_reference(body, node))
     found[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = True
@@ -54,16 +53,25 @@ def _has_loose_write(body: Body) -> bool:
 
 def immovable(module: Module, node: Node) -> str | None:
     """An op, in the node or in its callees, that may act otherwise if it is copied or moved to another graph."""
-    return next((part.op for part in _effects_within(module, node) if not _is_movable(part)), None)
+    return next((part.op for part in effects_within(module, node) if not _is_movable(module, part)), None)
 
 
-def _is_movable(node: Node) -> bool:
-    if "seed2" in node.attrs and node.op.startswith(("Random", "TruncatedNormal")):
-        return not node.attrs.get("seed") and not node.attrs["seed2"]  # each seeded copy would draw the same numbers
-    return node.op in READS | _REPORTS | _ASSIGNMENTS or node.op.startswith(_UPDATES)
+def _is_movable(module: Module, node: Node) -> bool:
+    ports = module.body().ports(node)
+    is_update = traits.has(node.op, Trait.WRITES_VARIABLE) and ports is not None and not ports.inputs[0].is_ref
+    return is_update or is_repeatable(node) or traits.has(node.op, Trait.REPORTS)
 
 
-def _effects_within(module: Module, node: Node) -> Iterator[Node]:
+def is_repeatable(node: Node) -> bool:
+    """Whether nobody could tell that an op with an effect had run twice, or that a copy had run in its place."""
+    if traits.has(node.op, Trait.RANDOM):
+        return not node.attrs.get("seed") and not node.attrs.get(
+            "seed2"
+        )  # each seeded copy would draw the same numbers
+    return traits.has(node.op, Trait.READS_VARIABLE | Trait.CHECKS)
+
+
+def effects_within(module: Module, node: Node) -> Iterator[Node]:
     """The node or the nodes of its callees, as far as they have effects of their own."""
     if not calls.has_effects(module, node):
         return

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Module, Node, Value, calls, index
+from passman.ir import Body, DType, Editor, Module, Node, Value, calls, index, traits
 from passman.ir.inference import infer
+from passman.ir.traits import Trait
 from passman.passes.loops import effects
 from passman.passes.loops.loop import Draft, Loop, loops
 from passman.passes.rewriting import hazards
@@ -47,7 +48,9 @@ def _invariant_nodes(loop: Loop) -> tuple[set[str], set[str]]:
     fixed, constant, may_read = set[str](), set[str](), not loop.writes
     for node in index.in_order(loop.body.graph):
         is_fixed = all(value.node in fixed or value in loop.invariants for value in node.inputs)
-        is_repeatable = (may_read and node.op in effects.READS) or not calls.has_effects(loop.body.module, node)
+        is_repeatable = (may_read and traits.has(node.op, Trait.READS_VARIABLE)) or not calls.has_effects(
+            loop.body.module, node
+        )
         if is_fixed and is_repeatable and _may_move(loop, node):
             fixed.add(node.name)
             if all(value.node in constant for value in node.inputs):
@@ -68,7 +71,7 @@ def _copy_out(edit: Editor, loop: Loop, nodes: list[Node]) -> dict[str, str]:
     written = tuple(name for name in before if effects.after_writes(loop.outer)[outer.ids[name]])
     for node in nodes:
         inputs = tuple(loop.invariants.get(value) or Value(names[value.node], value.port) for value in node.inputs)
-        controls = written if node.op in effects.READS else ()
+        controls = written if traits.has(node.op, Trait.READS_VARIABLE) else ()
         name, device = edit.fresh_name(f"{loop.node.name}/{node.name}"), node.device or loop.node.device
         names[node.name] = edit.insert(Node(name, node.op, inputs, controls, retied(node, names), device)).name
     return names

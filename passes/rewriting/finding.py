@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, calls, index
+from passman.ir import Graph, Node, index
 
 
 def in_order(graph: Graph, chosen: index.Mask) -> list[Node]:
@@ -18,12 +18,6 @@ def in_order(graph: Graph, chosen: index.Mask) -> list[Node]:
 def nodes_of(graph: Graph, ops: Iterable[str]) -> list[Node]:
     """The nodes with one of these ops, each after its inputs."""
     return in_order(graph, index.is_op(graph, set(ops)))
-
-
-def call_sites(body: Body) -> list[Node]:
-    """The nodes that refer to a function."""
-    is_site = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
-    return [body.graph.nodes[n] for n in np.flatnonzero(is_site).tolist()]
 
 
 def sole_reader(graph: Graph, node: Node) -> Node | None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from passman import BodyPass, Context
 from passman.evaluation import Array
-from passman.ir import Body, Editor, Module, Node, Tensor, Value, index
+from passman.ir import Body, Editor, Module, Node, Tensor, Value, calls, index, traits
+from passman.ir.traits import Trait
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, sole_reader
 
@@ -28,7 +29,13 @@ class FoldingPass(BodyPass):
 
     def run(self, module: Module, context: Context) -> Module:
         folded = super().run(module, context)
-        return module if folded is module else folded.rewrite(_remove_unread_constants)
+        if folded is module:
+            return module
+        edit = folded.rewrite(_remove_unread_constants).body().edit()
+        for name in _baked_in(module.body(), folded.body()):
+            if name in edit.body.graph and not calls.has_effects(module, edit.node(name)):
+                hazards.retire_name(edit, edit.node(name))
+        return edit.finish()
 
 
 def constant(body: Body, value: Value) -> Constant | None:
@@ -36,7 +43,7 @@ def constant(body: Body, value: Value) -> Constant | None:
     graph, controls, is_shared = body.graph, tuple[str, ...](), False
     for _ in range(_LONGEST_CHAIN):
         node = graph[value]
-        if node.name in graph.feeds or hazards.directives(node, besides=["_class"]):
+        if node.name in graph.feeds or node.name in graph.exported or hazards.directives(node, besides=["_class"]):
             break
         controls, is_shared = controls + node.controls, is_shared or sole_reader(graph, node) is None
         if node.op != "Identity":
@@ -57,6 +64,21 @@ def tensor_of(node: Node) -> Tensor | None:
 def is_huge_and_compact(tensor: Tensor) -> bool:
     """A short file can hold a huge constant whose last element repeats. It is best left that way."""
     return (tensor.type.nbytes or 0) > max(len(tensor.data), 1 << 20)
+
+
+def _baked_in(before: Body, after: Body) -> list[str]:
+    """The nodes whose values went into new constants. To feed one would no longer reach all that it did."""
+    from passman.ir import walks  # it imports Numba
+
+    old, new, lost = before.graph, after.graph, list[str]()
+    for node in () if old is new else old:
+        now = None if node.name not in new else new[node.name]  # noqa: SIM401
+        if now is not node and not traits.has(node.op, Trait.READS_SHAPE):
+            unread = (value for value in node.inputs if now is None or value not in now.inputs)
+            lost += (value.node for value in unread if (now and now.op == "Const") or constant(before, value))
+    return index.names(
+        old, walks.upstream(index.data_edges(old), index.mask(old, lost), traits.mask(old, Trait.READS_SHAPE))
+    )
 
 
 def _remove_unread_constants(edit: Editor) -> None:

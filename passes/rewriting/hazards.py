@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, analysis, calls, index, sequencing
+from passman.ir import Body, Editor, Graph, Node, analysis, calls, index, sequencing
 
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})  # these must be fed
 INPUT_OPS = PLACEHOLDERS | {"PlaceholderWithDefault", "_Arg"}  # a caller may supply their values
@@ -21,6 +21,7 @@ NOTES = (
     "_read_only_resource_inputs",
     "_collective_manager_ids",
 )
+_RETIRED = "__opt"
 
 
 @analysis
@@ -61,3 +62,14 @@ def may_be_reference(body: Body, node: Node) -> bool:
     """Whether a node's output may be a reference variable, whose value depends on when it is read."""
     ports = body.ports(node)
     return ports is None or any(port.is_ref for port in ports.outputs)
+
+
+def retire_name(edit: Editor, node: Node) -> None:
+    """Rename a node of the top graph that no longer means what its name did, whether fetched or fed.
+
+    A session then refuses the old name, where it would have given a wrong answer.
+    """
+    graph = edit.body.graph
+    is_interface = node.name in graph.exported or node.name in graph.feeds or node.op in INPUT_OPS
+    if edit.body.name is None and not (is_interface or _RETIRED in node.name or edit.is_removed(node)):
+        edit.rename(node, edit.fresh_name(node.name + _RETIRED))

@@ -20,9 +20,20 @@ def readers(graph: Graph, chosen_edges: Mask) -> Mask:
     return found
 
 
+def readers_of(graph: Graph, sources: Mask) -> Mask:
+    """The nodes that read an output of one of these."""
+    edges = index.edges(graph)
+    return readers(graph, sources[edges.source] & (edges.slot != index.CONTROL))
+
+
 def touches(body: Body, dtype: DType) -> Mask:
     """The nodes with an input or an output of this type."""
     return index.kinds(body.graph).map(lambda node: marks.has_port(body.module, node, dtype))
+
+
+def touches_floats(body: Body) -> Mask:
+    """In single or double precision: strict marking compiles no other floats."""
+    return touches(body, DType.FLOAT32) | touches(body, DType.FLOAT64)
 
 
 def runs_any(body: Body, functions: Set[str]) -> Mask:

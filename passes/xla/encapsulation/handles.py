@@ -8,7 +8,6 @@ from collections.abc import Hashable, Mapping
 import attrs
 
 from passman.ir import Body, DType, Module, Node, Value, analysis, calls
-from passman.passes.rewriting.finding import call_sites
 from passman.passes.xla import ops
 from passman.passes.xla.callers import callers_first
 
@@ -61,7 +60,7 @@ def _all_handles(module: Module) -> Mapping[str | None, Handles]:
     found = {}
     for body in callers_first(module):
         found[body.name] = Handles(body, frozenset(doubtful[body.name] if body.name in ordered else body.graph.ids))
-        for call in call_sites(body):
+        for call in calls.sites(body):
             _note_aliases(found[body.name], call, doubtful)
     return found
 

@@ -30,7 +30,8 @@ def literals(graph: Graph) -> dict[str, Literal]:
     order, may_wait = index.order(graph), not inner_feeds(graph).any()
     for n in order[np.flatnonzero(index.is_op(graph, {"Const", "Identity"})[order])].tolist():
         node = graph.nodes[n]
-        if node.name in graph.feeds or "_gradient_op_type" in node.attrs or (node.controls and not may_wait):
+        is_named = node.name in graph.feeds or node.name in graph.exported
+        if is_named or "_gradient_op_type" in node.attrs or (node.controls and not may_wait):
             continue
         if node.op == "Const" and isinstance(node.attrs.get("value"), Tensor):
             found[node.name] = Literal(node, node.controls)

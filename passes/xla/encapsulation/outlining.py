@@ -14,6 +14,7 @@ import numpy as np
 from passman.ir import Attrs, Body, DType, FuncRef, Function, Graph, Node, Shape, Value, calls, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.inference import infer
+from passman.passes.rewriting import hazards
 from passman.passes.xla import ops
 from passman.passes.xla.encapsulation import spares
 from passman.passes.xla.encapsulation.bodies import Bodies
@@ -102,6 +103,8 @@ class _Caller:
             if name in needed or name not in self.taken or edges.out_start[n] == edges.out_start[n + 1]:
                 needed.update(value.node for value in node.inputs)
                 needed.update(node.controls)
+                if name in self.taken:
+                    hazards.retire_name(self.edit, node)
             else:
                 self.edit.remove(node)
         return self.edit.graph()

@@ -24,7 +24,7 @@ _NEVER = ops.CHECKS | ops.STACKS_AND_ARRAYS | ops.NEVER_CLUSTERED | {"_Arg", "_R
 
 def refusals(body: Body, marked: Mask) -> Iterator[tuple[Reason, Mask]]:
     graph, module = body.graph, body.module
-    yield FED, masks.feeds(graph)
+    yield FED, masks.feeds(graph) | (index.is_op(graph, {"Const"}) & index.mask(graph, graph.exported))
     yield UNCOMPILABLE, _uncompilable(body, _compilable_functions(module))
     yield ACCESS, entries.exported_accesses(body) if body.name is None else np.zeros(len(graph), np.bool_)
     yield REFERENCE, masks.forwards_reference(body)

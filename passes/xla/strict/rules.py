@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from passman import Reason, Remark
-from passman.ir import Body, DType, Module, Node, analysis, calls, index, walks
+from passman.ir import Body, DType, Module, Node, analysis, calls, index, rounding, traits, versions, walks
 from passman.ir.index import Mask
 from passman.ir.inference import Fact, infer
-from passman.passes.rewriting.thresholds import inexact_before_threshold
+from passman.ir.traits import Trait
 from passman.passes.xla import masks, ops
 from passman.passes.xla.constants import constant_inputs, constant_parameters, is_loop_invariant
 from passman.passes.xla.strict import tested
@@ -30,7 +30,7 @@ UNTESTED = Reason("untested-op", "no test compares XLA's {op} for {dtypes} with 
 SATURATES = Reason("cast-differs", "XLA clamps a cast from {dtypes} where TensorFlow wraps around", _UNTESTED)
 LOSES_NAN = Reason("nan-differs", "XLA's {op} treats NaN otherwise than TensorFlow's", _UNTESTED)
 THRESHOLD = Reason(
-    "rounding-shows", "XLA may change the last bit of this {op}, which is rounded or compared", _UNTESTED
+    "rounding-shows", "XLA may change the last bit of this {op}, which a later op may amplify", _UNTESTED
 )
 NO_GRADIENT = Reason("gradient-uncompilable", "XLA cannot compile the gradient of {op}, as training would", _UNTESTED)
 DYNAMIC_SHAPE = Reason("data-dependent-shape", "the shape of one of its tensors depends on data", _DYNAMIC)
@@ -99,14 +99,21 @@ def _why_untested(op: str, dtypes: tested.Typing) -> Reason:
     is_float = bool(dtypes) and dtypes[0].is_float
     if op == "Cast" and is_float and dtypes[-1].is_integer and (dtypes[-1].itemsize or 0) < 4:
         return SATURATES
-    if op in ("Max", "Min") and is_float:
-        return LOSES_NAN
     return NO_GRADIENT if op in _NO_GRADIENT else UNTESTED
 
 
 def _by_value(body: Body) -> Iterator[tuple[Reason, Mask]]:
-    yield LOSES_NAN, _hiding_nan(body)
-    yield THRESHOLD, inexact_before_threshold(body)
+    """A variant checks its values at run time, so these rules are for what is compiled outside one."""
+    if not versions.is_draft(body.module):
+        yield LOSES_NAN, _hiding_nan(body) | _float_extremes(body)
+        yield (
+            THRESHOLD,
+            rounding.before_amplifiers(body) & traits.mask(body.graph, Trait.ROUNDS) & masks.touches_floats(body),
+        )
+
+
+def _float_extremes(body: Body) -> Mask:
+    return index.is_op(body.graph, {"Max", "Min"}) & masks.touches_floats(body)
 
 
 def _hiding_nan(body: Body) -> Mask:

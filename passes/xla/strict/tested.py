@@ -19,10 +19,10 @@ _BY_DTYPE = {
         Reshape ReverseV2 Select SelectV2 Shape ShapeN Size Slice Snapshot Split SplitV Squeeze StopGradient
         StridedSlice Tile Transpose Unpack ZerosLike EnsureShape""",
     _NUMBERS: """Abs Add AddN AddV2 ArgMax ArgMin ClipByValue Cumsum FloorDiv Greater GreaterEqual Less LessEqual
-        MatrixBandPart Maximum Minimum MirrorPad Mul Neg OneHot Pad PadV2 Prod ScatterNd Sign Square SquaredDifference
-        StridedSliceGrad Sub Sum TensorScatterAdd TopKV2 UnsortedSegmentSum DynamicStitch
+        MatrixBandPart Max Maximum Min Minimum MirrorPad Mul Neg OneHot Pad PadV2 Prod ScatterNd Sign Square
+        SquaredDifference StridedSliceGrad Sub Sum TensorScatterAdd TopKV2 UnsortedSegmentSum DynamicStitch
         AssignAddVariableOp AssignSubVariableOp AssignVariableOp ReadVariableOp ResourceGather ResourceScatterAdd""",
-    _INTEGERS: "BitwiseAnd BitwiseOr BitwiseXor BroadcastArgs BroadcastGradientArgs FloorMod Max Min Range",
+    _INTEGERS: "BitwiseAnd BitwiseOr BitwiseXor BroadcastArgs BroadcastGradientArgs FloorMod Range",
     (DType.INT32,): "InvertPermutation",
     _FLOATS: """Acos Asin Atan Atan2 BatchMatMul BatchMatMulV2 BiasAdd BiasAddGrad Ceil Cos Cosh DivNoNan Einsum Elu
         EluGrad Erf Erfc Exp Expm1 Floor IsFinite IsInf IsNan L2Loss LeakyRelu LeakyReluGrad Log Log1p LogSoftmax MatMul

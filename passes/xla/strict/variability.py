@@ -12,7 +12,6 @@ from passman.ir import Body, DType, Module, Node, Shape, analysis, calls, index
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.inference import infer
 from passman.ir.jit import kernel
-from passman.passes.rewriting.finding import call_sites
 from passman.passes.xla import masks, ops
 from passman.passes.xla.callers import called, callers_first
 from passman.passes.xla.constants import constant_edges, is_loop_invariant
@@ -101,7 +100,7 @@ def _by_body(module: Module) -> Mapping[str | None, Variability]:
             value = index.mask(body.graph, (param for param, (varies, _) in params.items() if varies))
         shape = index.mask(body.graph, (param for param, (_, varies) in params.items() if varies))
         found[name] = _solve(body, Variability(value, shape), self_shaping(module), refine=True)
-        for call in call_sites(body):
+        for call in calls.sites(body):
             _pass_on(body, call, found[name], passed)
     return found
 

@@ -13,11 +13,13 @@ from passman.clusters.cost import Cost
 from passman.clusters.virtual.estimator import OpEstimator
 from passman.clusters.virtual.hardware import Hardware
 from passman.clusters.virtual.policies import POLICIES, ReadyPolicy, named_policy
-from passman.ir import Module, Shape
+from passman.ir import Module, Shape, versions
 from passman.ir.workload import Step, current_step, focused
 from passman.placement import PlacementError
 from passman.placement.refusals import refusals
 from passman.wording import short_device, some
+
+DISPATCH_SECONDS = 40e-6  # what choosing among versions adds to a step
 
 
 class VirtualCluster(Cluster):
@@ -56,13 +58,14 @@ class VirtualCluster(Cluster):
         if self.is_described and (conflicts := refusals(module, self.device_names)):
             raise ClusterError(str(PlacementError(conflicts)))
         step = current_step(module)
-        module = focused(module, step)
+        module = versions.as_run(focused(module, step))
         flat = flattening.flatten(module) if len(self.hardware.devices) > 1 else None
         simulator = simulation.Simulator(self.hardware, self.op_estimator, self.policy, self.settings)
         facts = infer_step(flat.module if flat else module, unknown_dim=1)
         top = simulator.run(facts)
         stored, device = top.stored, top.nodes.device
         host_seconds = float(simulation.host_seconds(facts, self.hardware)[np.arange(len(device)), device].sum())
+        host_seconds += DISPATCH_SECONDS * bool(versions.versions(module))
         peaks = dict(zip(map(str, self.device_names), map(int, stored + top.live.max(axis=1)), strict=True))
         limits = {str(device.name): device.memory_bytes for device in self.devices if device.memory_bytes}
         return Cost(

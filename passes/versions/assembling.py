@@ -1,0 +1,65 @@
+"""Put a region's versions together, and into the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from passman.ir import Function, Module, Shape, Step, steps, versions
+from passman.ir.workload import focused
+from passman.passes.rewriting.naming import digest, renamed
+from passman.passes.versions import NoVariant, dispatching, regions, variants
+from passman.passes.versions.outlining import Outline
+from passman.passes.versions.regions import Region
+
+_DRAFT = "passman_draft"  # stands for the interface until the functions, whose digest it holds, are finished
+
+
+class Assembly:
+    def __init__(self, module: Module, region: Region, step_count: int) -> None:
+        self.module, self.outline = module, Outline(region, step_count)
+        self._shapes: dict[str, tuple[Shape, ...]] = {}
+
+    def specialised(self, step: Step) -> Module:
+        """The region as a module for this step."""
+        facts = regions.working_body(focused(self.module, step))
+        shapes = variants.shapes_of(self.outline, facts)
+        if shapes in self._shapes.values():
+            raise NoVariant("that of an earlier step serves it")
+        if not all(regions.has_one_shape(facts, value) for value in self.outline.arguments):
+            raise NoVariant("it does not settle the shape of every argument")
+        self._shapes[str(step)] = shapes
+        return self.outline.specialised(facts)
+
+    def assembled(self, optimised: Sequence[tuple[Step, Module]]) -> Module:
+        """The model with a variant for each of these steps."""
+        interface, portable, made, helpers = self._functions([module for _, module in optimised])
+        offered = [
+            (versions.Variant(function.name, str(step), self._shapes[str(step)], variants.needs_xla(module)), function)
+            for (step, module), function in zip(optimised, made, strict=True)
+        ]
+        count = len(made[0].results) - 1
+        entry = dispatching.forwarding(f"{interface}_entry", portable, count, {versions.INTERFACE: interface})
+        dispatcher = dispatching.dispatcher(interface, portable, dict(offered), len(self.outline.arguments))
+        return _with_steps_of(self.module, self.outline.replaced(entry, portable, [*helpers, *dispatcher]))
+
+    def _functions(self, optimised: Sequence[Module]) -> tuple[str, Function, list[Function], list[Function]]:
+        """The interface, the portable version, the variants, and what these call. All are named by their content."""
+        groups = [variants.as_functions(f"{_DRAFT}_v{n}", module, self.outline) for n, module in enumerate(optimised)]
+        helpers = [function for group in groups for function in group[1:]]
+        library, arguments = self.module.with_functions(helpers), len(self.outline.arguments)
+        heads = [self.outline.portable(f"{_DRAFT}_portable"), *(group[0] for group in groups)]
+        drafts = [*(dispatching.gated(library, function, arguments) for function in heads), *helpers]
+
+        interface = versions.PREFIX + digest(drafts)
+        names = {function.name: function.name.replace(_DRAFT, interface) for function in drafts}
+        final = [renamed(function, names) for function in drafts]
+        return interface, final[0], final[1 : len(heads)], final[len(heads) :]
+
+
+def _with_steps_of(original: Module, result: Module) -> Module:
+    """The region was found with one step in focus. The model gets its own focus back."""
+    own = {name: signature for name, signature in original.graph.signatures.items() if steps.is_step(name)}
+    others = {name: signature for name, signature in result.graph.signatures.items() if not steps.is_step(name)}
+    return attrs.evolve(result, graph=result.graph.with_same_edges(signatures={**others, **own}))

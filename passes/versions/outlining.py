@@ -1,0 +1,233 @@
+"""Lift a region out of its body: as the portable function, and as a module that passes can optimise for one shape."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from passman.ir import Attrs, DType, Editor, Function, Graph, Module, Node, Shape, Signature, Value, calls, index, steps
+from passman.ir.formats.exports import with_exports_moved
+from passman.ir.inference import Inference, infer
+from passman.passes.interfaces.declarations import with_alternatives
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order
+from passman.passes.rewriting.splicing import retied
+from passman.passes.versions.building import result_dtypes
+from passman.passes.versions.regions import Region, constants
+
+_ALWAYS_COPIED = 64  # bytes. XLA needs axes and sizes as constants
+_COPIED_SHARE = 0.05  # of all the constants' bytes: the more that variants hold, the fewer arguments their calls take
+
+
+@attrs.frozen(eq=False, slots=False)
+class Outline:
+    """A region's interface. Parameters stand for the arguments, and then for the weights.
+
+    A control edge cannot leave a function, so the members that others wait for are waited for by a *token*: a constant
+    that is returned after the results.
+    """
+
+    region: Region
+    variant_count: int
+
+    @functools.cached_property
+    def copied(self) -> list[Node]:
+        """The small constants, of which each version has its own."""
+        graph, is_constant = self.region.graph, constants(self.region.body)
+        found = [graph[value] for value in self.region.inputs if is_constant[graph.ids[value.node]]]
+        ordered = sorted(found, key=_nbytes)
+        sizes = np.array(list(map(_nbytes, ordered)))
+        fits = (sizes <= _ALWAYS_COPIED) | (sizes.cumsum() * self.variant_count <= _COPIED_SHARE * sizes.sum())
+        return list(itertools.compress(ordered, fits))
+
+    @functools.cached_property
+    def weights(self) -> list[Value]:
+        """The large constants. They stay in the caller, so that the versions share them."""
+        graph, is_constant = self.region.graph, constants(self.region.body)
+        copied = {node.name for node in self.copied}
+        return [v for v in self.region.inputs if is_constant[graph.ids[v.node]] and v.node not in copied]
+
+    @functools.cached_property
+    def arguments(self) -> list[Value]:
+        graph, is_constant = self.region.graph, constants(self.region.body)
+        return [value for value in self.region.inputs if not is_constant[graph.ids[value.node]]]
+
+    @functools.cached_property
+    def params(self) -> dict[Value, Node]:
+        """The `_Arg` node for each argument and weight."""
+        names = (name for n in itertools.count() if (name := f"p{n}") not in self.region.graph)
+        facts, found = infer(self.region.body), {}
+        for position, value in enumerate([*self.arguments, *self.weights]):
+            fact = facts.fact(value)
+            assert fact.dtype
+            param, held = Function.parameter(next(names), fact.dtype, position), self.region.facts.fact(value).holds
+            shapes: dict[str, Any]
+            if held and held.dtype:
+                shapes = {"_handle_dtypes": (held.dtype,), "_handle_shapes": (held.shape,)}
+            else:
+                shapes = {"_output_shapes": (fact.shape,)} if fact.shape.rank is not None else {}
+            found[value] = attrs.evolve(param, attrs=param.attrs | shapes)
+        return found
+
+    def awaited(self, *, by_signatures: bool) -> list[str]:
+        """The members that the other nodes wait for: those nodes that signatures need, or else the rest."""
+        region, graph, edges = self.region, self.region.graph, index.edges(self.region.graph)
+        waits = (edges.slot == index.CONTROL) & ~region.is_member[edges.target]
+        found = np.zeros(len(graph), np.bool_)
+        found[edges.source[waits & (region.needed[edges.target] == by_signatures)]] = True
+        if by_signatures:
+            found |= index.mask(graph, (name for signature in graph.signatures.values() for name in signature.targets))
+            found |= index.mask(graph, (name for name in graph.exported if not region.facts.outputs(graph[name])))
+        return index.names(graph, found & region.is_member)
+
+    def portable(self, name: str) -> Function:
+        """The members as they are. It returns what a variant does, and then what only side readers want."""
+        region, module = self.region, self.region.body.module
+        nodes = [*self.params.values(), *self._moved(region.members, self.copied)]
+        main, side = self._tokens()
+        values = [*region.results, *(token.output() for token in main)]
+        values += [*region.side_results, *(token.output() for token in side)]
+        typed = [(value, (value.node in region.graph and region.body.dtype(value)) or DType.BOOL) for value in values]
+        effects = [node.name for node in region.members if calls.has_effects(module, node) and not _only_reads(node)]
+        return Function.build(name, [*nodes, *main, *side], typed, targets=effects, is_stateful=True)
+
+    def specialised(self, facts: Inference) -> Module:
+        """A module whose step is the region, with the shapes that `facts` gives its arguments.
+
+        The weights are exported, so that no pass copies or folds them. The targets are there for `flags` to check.
+        """
+        region, graph, module = self.region, self.region.graph, self.region.body.module
+        ahead = in_order(graph, region.lookahead)
+        read = {value.node for node in ahead for value in node.inputs} - {value.node for value in region.inputs}
+        more = [graph[name] for name in sorted(read) if constants(region.body)[graph.ids[name]]]
+        sources = [self._source(param.name, value, facts) for value, param in self.params.items()]
+        main, _ = self._tokens()
+        nodes = [*sources, *self._moved([*region.members, *ahead], [*self.copied, *more]), *main]
+
+        fed = {node.name: node for node in sources if node.op == "Placeholder"}
+        outputs = [*region.results, *(token.output() for token in main)]
+        effects = (node for node in region.members if calls.has_effects(module, node))
+        step = Signature(
+            {name: node.output() for name, node in fed.items()},
+            {str(position): value for position, value in enumerate(outputs)},
+            tuple(node.name for node in (*ahead, *effects)),
+            {name: node.attrs["shape"] for name, node in fed.items()},
+        )
+        called = calls.reachable(module, (name for node in nodes for name in calls.callees(module, node)))
+        library = {name: _private(module.functions[name]) for name in sorted(with_alternatives(module, called))}
+        top = Graph(tuple(nodes), {steps.STEP: step}).exporting(node.name for node in sources)
+        return Module(top, library, custom_ops=module.custom_ops)
+
+    def replaced(self, entry: Function, portable: Function, others: Iterable[Function]) -> Module:
+        """The module in which a call of the entry stands for the region."""
+        region = self.region
+        module = region.body.module.with_functions([entry, portable, *others])
+        if region.body.name is not None:
+            module = with_exports_moved(module, region.body.name, portable.name, self._captures())
+        edit = module.body(region.body.name).edit()
+        call = self._call(edit, "versions", entry, region.results)
+        outputs = {value: call.output(port) for port, value in enumerate(region.results)}
+        done = edit.add("Identity", call.output(len(outputs)), name=f"{call.name}/done") if self._tokens()[0] else call
+        if len(portable.results) > len(entry.results):
+            self._serve_side_readers(edit, portable, len(entry.results))
+        for node in region.members:
+            self._stand_in(edit, node, outputs, done)
+        self._retire_copied(edit)
+        return edit.finish()
+
+    def _tokens(self) -> tuple[list[Node], list[Node]]:
+        """The token for the signatures and the token for side readers, where there is something to wait for."""
+        edit = self.region.body.edit()
+        main, side = (self.awaited(by_signatures=flag) for flag in (True, False))
+        tokens = [[edit.constant(True, name="token", controls=names)] if names else [] for names in (main, side)]
+        return tokens[0], tokens[1]
+
+    def _moved(self, nodes: Sequence[Node], copied: Sequence[Node]) -> Iterator[Node]:
+        inside = {node.name: node.name for node in nodes}
+        yield from (attrs.evolve(node, attrs=node.attrs.without("_class")) for node in copied)
+        for node in nodes:
+            inputs = tuple(self.params[value].output() if value in self.params else value for value in node.inputs)
+            controls = tuple(name for name in node.controls if name in inside)
+            yield Node(node.name, node.op, inputs, controls, retied(node, inside), node.device, node.origin)
+
+    def _source(self, name: str, value: Value, facts: Inference) -> Node:
+        fact, node = facts.fact(value), self.region.graph[value]
+        if node.op == "Const" and value not in self.arguments:
+            return Node(name, "Const", attrs=node.attrs.without("_class"))
+        if fact.holds:
+            held: dict[str, Any] = {"dtype": fact.holds.dtype, "shape": fact.holds.shape, "shared_name": name}
+            return Module().body().edit().add("VarHandleOp", name=name, **held)
+        assert fact.dtype
+        return Node(name, "Placeholder", attrs=Attrs({"dtype": fact.dtype, "shape": fact.shape}))
+
+    def _captures(self) -> dict[str, str]:
+        """Where the tensors that custom gradients capture have gone."""
+        params = {value.node: param.name for value, param in self.params.items()}
+        return params | {node.name: node.name for node in (*self.region.members, *self.copied)}
+
+    def _call(self, edit: Editor, name: str, function: Function, results: Sequence[Value | None]) -> Node:
+        """A loader infers no shapes through a call, so the call says all that was known."""
+        region, is_constant = self.region, constants(self.region.body)
+        waits = (name for node in region.members for name in node.controls if name not in region)
+        controls = dict.fromkeys(name for name in waits if not is_constant[region.graph.ids[name]])
+        padded = itertools.islice(itertools.chain(results, itertools.repeat(None)), len(function.results))
+        shapes = [Shape(()) if value is None else region.body.type(value).shape for value in padded]
+        given: dict[str, Any] = {"f": function.name, "Tout": result_dtypes(function), "_output_shapes": shapes}
+        return edit.add("StatefulPartitionedCall", *self.params, name=name, controls=controls, **given)
+
+    def _serve_side_readers(self, edit: Editor, portable: Function, first: int) -> None:
+        """They get a call of their own, which TensorFlow prunes unless one is fetched. Variants ignore them."""
+        region, graph = self.region, self.region.graph
+        values = [*region.results, *[None] * (first - len(region.results)), *region.side_results]
+        call = self._call(edit, "versions/side", portable, values)
+        outputs = {value: call.output(port) for port, value in enumerate(values) if value and port >= first}
+        last = call.output(len(portable.results) - 1)
+        done = edit.add("Identity", last, name=f"{call.name}/done").name if self._tokens()[1] else ""
+        for name in index.names(graph, ~region.needed):
+            inputs = [outputs.get(value, value) for value in graph[name].inputs]
+            controls = dict.fromkeys(done if other in region else other for other in graph[name].controls)
+            edit.update(name, inputs=inputs, controls=controls)
+
+    def _stand_in(self, edit: Editor, node: Node, outputs: dict[Value, Value], done: Node) -> None:
+        """Send a member's readers to the call. One that is exported leaves its name behind, and its readers with it."""
+        olds = [node.output(port) for port in range(len(self.region.facts.outputs(node)))]
+        if node.name not in edit.body.graph.exported:
+            for value in filter(outputs.__contains__, olds):
+                edit.redirect(value, outputs[value])
+            edit.remove(node, after=done)
+            return
+        dtypes = tuple(map(self.region.body.dtype, olds))
+        op, types = [("NoOp", {}), ("Identity", {"T": dtypes and dtypes[0]}), ("IdentityN", {"T": dtypes})][
+            min(len(olds), 2)
+        ]
+        is_awaited = node.name in self.awaited(by_signatures=True)
+        edit.update(node, op=op, inputs=[outputs[value] for value in olds], controls=[done] * is_awaited, attrs=types)
+
+    def _retire_copied(self, edit: Editor) -> None:
+        graph = self.region.graph
+        for node in self.copied:
+            if any(user.name not in self.region for user in index.users(graph, node.name)) or node.name in graph.roots:
+                hazards.retire_name(edit, node)
+            else:
+                edit.remove(node)
+
+
+def _nbytes(const: Node) -> int:
+    data = const.attrs["value"].data
+    return len(data) if isinstance(data, bytes) else sum(map(len, data))
+
+
+def _only_reads(node: Node) -> bool:
+    return node.op == "ReadVariableOp"  # the one stateful op that Grappler will inline without a path to a target
+
+
+def _private(function: Function) -> Function:
+    """No loader looks inside a variant, so nothing there is exported."""
+    return (
+        attrs.evolve(function, graph=function.graph.with_same_edges(exports={})) if function.graph.exports else function
+    )

@@ -1,0 +1,272 @@
+"""Find the part of a step that a variant may compute in place of the original ops.
+
+A variant is speculative: if a check fails, its results are dropped and the original ops run. So the region writes no
+state. Writes stay around it, where they happen once whichever version ran. So do the ops that must keep TensorFlow's
+own rounding, and the names that someone may feed.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from passman import Reason, Remark
+from passman.ir import Body, DeviceName, DType, Graph, Module, Node, Value, calls, index, rounding, steps, traits, walks
+from passman.ir import versions as known
+from passman.ir.index import Edges, Ids, Mask
+from passman.ir.inference import Inference, infer_step
+from passman.ir.jit import kernel
+from passman.ir.traits import Trait
+from passman.passes.loops import effects
+from passman.passes.rewriting import hazards
+from passman.passes.rewriting.finding import in_order
+from passman.passes.xla import masks, ops
+from passman.passes.xla.cycle_graph import OUTSIDE, frames
+from passman.passes.xla.deadness import liveness
+from passman.passes.xla.encapsulation import entries, partial
+from passman.passes.xla.partitions import combined
+
+EFFECT = Reason("has-effect", "stays outside the versions: this {op} must run exactly once")
+CONDITIONAL = Reason("conditional", "stays outside the versions: it is inside Switch/Merge control flow")
+PINNED = Reason("pinned", "stays outside the versions: they are for the local CPU, and it is pinned elsewhere")
+OPEN_SHAPE = Reason("open-shape", "stays outside the versions: the workload does not settle the shape of its input")
+VERSIONED = Reason("versioned", "stays outside the versions: it follows the versions of another step")
+AMPLIFIED = Reason(
+    "rounding-shows",
+    "keeps TensorFlow's own kernel: a last bit that differs here could change the result of {amplifier!r}, a {op}",
+)
+APART = Reason("apart", "stays outside the versions: an effect or a name divides it from the bulk of the step")
+
+_HERE = DeviceName("localhost", 0, 0, "CPU", 0)
+_DATAFLOW = ops.SWITCHES | ops.MERGES | {"_SwitchN"}
+_LAYER_WEIGHT = 20  # how many other ops a product, a call or a loop counts for
+
+
+@attrs.frozen(eq=False, slots=False)
+class Region:
+    """Nodes of one body that no path leaves and enters again."""
+
+    facts: Inference  # the body, as the step runs it
+    is_member: Mask
+    needed: Mask  # what the signatures run. The rest of a top graph runs only if someone fetches it by name
+
+    @property
+    def body(self) -> Body:
+        return self.facts.body
+
+    @property
+    def graph(self) -> Graph:
+        return self.body.graph
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.is_member[self.graph.ids[name]])
+
+    @functools.cached_property
+    def members(self) -> list[Node]:
+        order = index.order(self.graph)
+        return [self.graph.nodes[n] for n in order[self.is_member[order]].tolist()]
+
+    @functools.cached_property
+    def inputs(self) -> list[Value]:
+        """What the members read from outside, constants included."""
+        return list(dict.fromkeys(value for node in self.members for value in node.inputs if value.node not in self))
+
+    @functools.cached_property
+    def results(self) -> list[Value]:
+        """The values that the signatures need, or that have a name which must live on."""
+        graph = self.graph
+        named = (graph[name] for name in sorted(graph.exported) if self.body.name is None and name in self)
+        ports = (node.output(port) for node in named for port in range(len(self.facts.outputs(node))))
+        returned = (value for s in graph.signatures.values() for value in s.outputs.values() if value.node in self)
+        return list(dict.fromkeys([*returned, *ports, *self._read_by(self.needed)]))
+
+    @functools.cached_property
+    def side_results(self) -> list[Value]:
+        """The values that only other nodes read, such as the many that differentiation leaves unused."""
+        is_named = self.graph.exported.__contains__
+        return [value for value in dict.fromkeys(self._read_by(~self.needed)) if not is_named(value.node)]
+
+    @functools.cached_property
+    def lookahead(self) -> Mask:
+        """The ops after the region that could as well be computed inside it, so that a variant can check them."""
+        graph, found = self.graph, np.zeros(len(self.graph), np.bool_)
+        at_hand = {*self.inputs, *(Value(name) for name in index.names(graph, constants(self.body)))}
+        for node in in_order(graph, self.followers & ~masks.feeds(graph)):
+            is_ready = all(v in at_hand or v.node in self or found[graph.ids[v.node]] for v in node.inputs)
+            found[graph.ids[node.name]] = is_ready and _is_plain_value(self.body, node)
+        return found
+
+    @functools.cached_property
+    def followers(self) -> Mask:
+        """The nodes that the results flow into."""
+        edges = index.data_edges(self.graph)
+        is_result = index.mask(self.graph, (value.node for value in self.results))[edges.source]
+        is_named = index.mask(self.graph, self.graph.exported)[edges.source]
+        first = np.zeros(len(self.graph), np.bool_)
+        first[edges.target[is_result & (self.needed[edges.target] | is_named) & ~self.is_member[edges.target]]] = True
+        return walks.downstream(edges, first)
+
+    def _read_by(self, readers: Mask) -> Iterator[Value]:
+        edges = index.data_edges(self.graph)
+        leaves = self.is_member[edges.source] & (readers & ~self.is_member)[edges.target]
+        for n, port in zip(edges.source[leaves].tolist(), edges.port[leaves].tolist(), strict=True):
+            yield self.graph.nodes[n].output(port)
+
+
+@attrs.frozen
+class Search:
+    """The largest region of a step, if it has one, and why its other ops are not in it."""
+
+    body: Body
+    region: Region | None
+    left_out: Sequence[tuple[Reason, Mask, Mapping[str, object]]]
+
+    def remarks(self) -> Iterator[Remark]:
+        graph = self.body.graph
+        unexplained = ~_is_no_work(graph)
+        for reason, nodes, details in self.left_out:
+            for name in index.names(graph, nodes & unexplained):
+                yield Remark(reason, name, self.body.name, {"op": graph[name].op, **details})
+            unexplained &= ~nodes
+
+
+def constants(body: Body) -> Mask:
+    """The constants that nobody can feed, and that wait for nothing."""
+    graph = body.graph
+    is_free = np.diff(index.edges(graph).in_start) == 0
+    return np.asarray(index.is_op(graph, {"Const"}) & is_free & ~index.mask(graph, graph.feeds | graph.exported))
+
+
+def working_body(module: Module) -> Inference:
+    """The body that does the step's work. A SavedModel's top graph and wrappers only pass their inputs on."""
+    facts = infer_step(module)
+    while True:
+        body = facts.body
+        work = index.names(body.graph, in_step(body) & ~_is_no_work(body.graph))
+        callee = calls.callee(module, body.graph[work[0]]) if len(work) == 1 else None
+        inner = callee and facts.callee(body.graph[work[0]], callee.name)
+        if not inner or not _may_enter(body.graph[work[0]], inner.body):
+            return facts
+        facts = inner
+
+
+def in_step(body: Body) -> Mask:
+    if body.name is None:
+        return steps.needed_by(body.graph, steps.step(body.module))
+    return index.ancestors(body.graph, body.graph.roots)
+
+
+def search(module: Module) -> Search:
+    facts = working_body(module)
+    body, graph = facts.body, facts.body.graph
+    runs, needed = in_step(body), _needed(body)
+    left_out = [(reason, nodes & runs, dict[str, object]()) for reason, nodes in _obstacles(facts)]
+    while True:
+        free = runs & ~constants(body) & ~np.any([nodes for _, nodes, _ in left_out], axis=0)
+        region = Region(facts, _heaviest_phase(body, free), needed)
+        if not (region.is_member & ~_is_no_work(graph)).any():
+            return Search(body, None, left_out)
+        if not (more := [found for found in _objections(region) if (found[1] & region.is_member).any()]):
+            return Search(body, region, [*left_out, (APART, free & ~region.is_member, {})])
+        left_out += more
+
+
+def _is_no_work(graph: Graph) -> Mask:
+    return traits.mask(graph, Trait.INPUT | Trait.IDENTITY) | index.is_op(graph, {"Const", "NoOp", "VarHandleOp"})
+
+
+def _may_enter(call: Node, body: Body) -> bool:
+    """A function's other callers get its variants too, so they must not depend on its rounding either."""
+    function, module = body.function, body.module
+    assert function
+    is_special = any(
+        name.startswith(("api_", "_Xla", "_implements")) and function.attrs[name] for name in function.attrs
+    )
+    is_kept = function.name in known.parts(module) or function.name in module.custom_gradients
+    return not (is_special or is_kept or call.attrs.get("_XlaMustCompile") or rounding.is_watched(body))
+
+
+def _needed(body: Body) -> Mask:
+    graph = body.graph
+    if body.name is not None:
+        return np.ones(len(graph), np.bool_)
+    signatures = [steps.step(body.module), *graph.signatures.values()]
+    return np.asarray(np.any([steps.needed_by(graph, signature) for signature in signatures], axis=0))
+
+
+def _obstacles(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
+    body, graph, module = facts.body, facts.body.graph, facts.body.module
+    kinds, edges = index.kinds(graph), index.data_edges(graph)
+    is_reference = kinds.map(lambda node: hazards.may_be_reference(body, node))
+    stays = masks.feeds(graph) | is_reference | masks.readers_of(graph, is_reference)
+    stays |= index.forms(graph).map(lambda node: not _is_repeatable(body, node))
+    stays |= index.is_op(graph, {"Const"}) & index.mask(graph, graph.exported if body.name is None else ())
+    yield EFFECT, stays | partial.may_skip_a_write(body) | partial.may_skip_a_feed(body)
+    yield CONDITIONAL, (liveness(graph).ids != 0) | (frames(graph).of_node != OUTSIDE) | index.is_op(graph, _DATAFLOW)
+    yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
+    yield VERSIONED, walks.downstream(edges, masks.runs_any(body, known.versions(module).keys()))
+
+
+def _is_plain_value(body: Body, node: Node) -> bool:
+    is_pure = not calls.has_effects(body.module, node) or traits.has(node.op, Trait.CHECKS)
+    return is_pure and not calls.callees(body.module, node) and node.op not in _DATAFLOW | ops.ENTERS
+
+
+def _is_repeatable(body: Body, node: Node) -> bool:
+    """In a top graph a second call may give side results, and it must see the same variables and random numbers."""
+    module = body.module
+    if node.op == "_Arg" or node.op in hazards.IN_PLACE_OPS or (node.attrs.callees and node.op not in ops.FUNCTIONAL):
+        return False
+    if body.name is None and not calls.callees(module, node):
+        return _is_plain_value(body, node)
+    return all(map(effects.is_repeatable, effects.effects_within(module, node)))
+
+
+def _objections(region: Region) -> Iterator[tuple[Reason, Mask, dict[str, object]]]:
+    """What must leave a region, given where it begins and ends."""
+    graph, facts = region.graph, region.facts
+    open_inputs = (value for value in region.inputs if not has_one_shape(facts, value))
+    yield OPEN_SHAPE, index.mask(graph, (node.name for value in open_inputs for node in index.users(graph, value))), {}
+    handles = (value.node for value in region.results if region.body.dtype(value) is DType.RESOURCE)
+    yield EFFECT, index.mask(graph, handles), {}
+    among, checkable = region.is_member | region.followers, region.is_member | region.lookahead
+    for name, nodes in rounding.must_be_exact(facts, among, checkable).items():
+        yield AMPLIFIED, nodes, {"amplifier": name, "op": graph[name].op}
+
+
+def has_one_shape(facts: Inference, value: Value) -> bool:
+    fact = facts.fact(value)
+    if fact.dtype is DType.RESOURCE:
+        return fact.holds is not None and fact.holds.dtype is not None and fact.holds.shape.static is not None
+    return fact.dtype not in (None, DType.VARIANT) and fact.shape.static is not None
+
+
+def _heaviest_phase(body: Body, free: Mask) -> Mask:
+    """Free nodes share a phase if the same entry points need them, and as many obstacles lie between them and the end.
+
+    A path that leaves a phase can never come back to it. An exported node ends its phase, so that it can still be fed.
+    """
+    graph = body.graph
+    if not free.any():
+        return free
+    is_named = index.mask(graph, graph.exported if body.name is None else ())
+    height = _heights(index.edges(graph), index.order(graph), free, is_named, _needed(body))
+    in_loop = (frames(graph).of_node != OUTSIDE) & ~index.is_op(graph, ops.EXITS)
+    phase = combined(height, entries.needs(body, in_loop), entries.after_inner_feeds(graph))
+    is_layer = traits.mask(graph, Trait.CONTRACTS) | index.is_op(graph, ops.FUNCTIONAL)
+    weight = np.where(is_layer, _LAYER_WEIGHT, ~_is_no_work(graph))
+    return np.asarray(free & (phase == np.bincount(phase[free], weight[free]).argmax()))
+
+
+@kernel
+def _heights(edges: Edges, order: Ids, free: Mask, is_named: Mask, needed: Mask) -> Ids:
+    height = np.zeros(len(order), np.int32)
+    for n in order[::-1]:
+        for e in edges.out_edge[edges.out_start[n] : edges.out_start[n + 1]]:
+            user = edges.target[e]
+            if needed[user]:
+                height[n] = max(height[n], height[user] + (is_named[n] or not free[user]))
+    return height
