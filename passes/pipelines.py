@@ -29,6 +29,7 @@ place-by-cost{only_if_needed}"""
 
 _WITHOUT_XLA = f"""
     sequence{{title="cleaning up"}}(clean-up),
+    sequence{{title="simplifying loops"}}({_PREPARE}),
     sequence{{title="unrolling"}}({_PREPARE}, {_UNROLL}),
     sequence{{title="unrolling and batching"}}({_PREPARE}, {_BATCH}),
     sequence{{title="unrolling for the workload"}}({_PREPARE}, version{{only_loops}}({_BATCH}))"""

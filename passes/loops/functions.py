@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import zlib
 from collections.abc import Container, Iterator
 
 import attrs
@@ -13,17 +12,14 @@ from passman.ir import Body, DType, Editor, Function, Module, Node, Shape, analy
 from passman.ir.module import CALL
 from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.loops import ordering
-from passman.passes.rewriting import hazards
+from passman.passes.rewriting import hazards, naming
 
 
 def define(edit: Editor, function: Function) -> Function:
     """Add a function under a new name. A digest in the name lets two optimised models share one TensorFlow graph."""
     stem = re.sub(r"_v[0-9a-f]{8}$", "", re.sub(r"[^A-Za-z0-9_]", "_", function.name))
-    text = repr([(node.name, node.op, node.inputs, node.attrs) for node in function.graph])
     taken = {*edit.body.module.functions, *(other.name for other in edit.new_functions)}
-    names = (f"{stem}_v{zlib.crc32(text.encode(), salt):08x}" for salt in itertools.count())
-    name = next(name for name in names if name not in taken)
-    return edit.define(attrs.evolve(function, definition=attrs.evolve(function.definition, name=name)))
+    return edit.define(naming.named_by_content(function, f"{stem}_v", taken))
 
 
 def unused_names(stem: str, *taken: Container[str]) -> Iterator[str]:

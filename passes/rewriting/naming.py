@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -23,6 +24,13 @@ def digest(functions: Iterable[Function], length: int = 8) -> str:
             for tensor in (value for value in node.attrs.values() if isinstance(value, Tensor)):
                 state.update(tensor.data if isinstance(tensor.data, bytes) else repr(tensor.data).encode())
     return state.hexdigest()
+
+
+def named_by_content(function: Function, stem: str, taken: Container[str]) -> Function:
+    """The function under a free name: the stem, and then its digest."""
+    numbers = itertools.count(int(digest([function]), 16))
+    name = next(name for number in numbers if (name := f"{stem}{number:08x}") not in taken)
+    return attrs.evolve(function, definition=attrs.evolve(function.definition, name=name))
 
 
 def renamed(function: Function, names: Mapping[str, str]) -> Function:

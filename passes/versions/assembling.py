@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import attrs
 
-from passman.ir import Function, Module, Shape, Step, steps, versions
+from passman.ir import Function, Module, Shape, Step, index, steps, versions
 from passman.ir.workload import focused
 from passman.passes.rewriting.naming import digest, renamed
 from passman.passes.versions import NoVariant, dispatching, regions, variants
 from passman.passes.versions.outlining import Outline
 from passman.passes.versions.regions import Region
+from passman.passes.xla import marks
 
 _DRAFT = "passman_draft"  # stands for the interface until the functions, whose digest it holds, are finished
 
@@ -49,13 +50,21 @@ class Assembly:
         groups = [variants.as_functions(f"{_DRAFT}_v{n}", module, self.outline) for n, module in enumerate(optimised)]
         helpers = [function for group in groups for function in group[1:]]
         library, arguments = self.module.with_functions(helpers), len(self.outline.arguments)
-        heads = [self.outline.portable(f"{_DRAFT}_portable"), *(group[0] for group in groups)]
+        heads = [_opted_out_as(optimised[0], self.outline.portable(f"{_DRAFT}_portable")), *(g[0] for g in groups)]
         drafts = [*(dispatching.gated(library, function, arguments) for function in heads), *helpers]
 
         interface = versions.PREFIX + digest(drafts)
         names = {function.name: function.name.replace(_DRAFT, interface) for function in drafts}
         final = [renamed(function, names) for function in drafts]
         return interface, final[0], final[1 : len(heads)], final[len(heads) :]
+
+
+def _opted_out_as(variant: Module, portable: Function) -> Function:
+    """What must not be compiled in a variant must not be compiled by TensorFlow's auto-clustering either."""
+    graph = variant.graph
+    names = index.names(graph, index.forms(graph).map(lambda node: node.attrs.get(marks.COMPILE) is False))
+    chosen = index.mask(portable.graph, (name for name in names if name in portable.graph))
+    return attrs.evolve(portable, graph=marks.opted_out(portable.graph, chosen))
 
 
 def _with_steps_of(original: Module, result: Module) -> Module:

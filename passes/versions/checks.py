@@ -95,14 +95,11 @@ def _coordinates(add: Checker, indices: Value, dims: tuple[int, ...]) -> Iterato
 
 def _quotient(add: Checker, dividend: Value, divisor: Value) -> Iterator[Value]:
     dtype = add.edit.dtype(divisor)
-    if dtype and dtype.is_integer:
+    known = add.facts.constant(divisor)
+    if dtype and dtype.is_integer and not (known is not None and (known > 0).all()):
         yield add("NotEqual", divisor, 0)
-        least = int(np.iinfo(dtype.numpy).min)  # divided by -1, it overflows
-        yield (
-            add("LogicalOr", add("NotEqual", divisor, -1), add("NotEqual", dividend, least))
-            if least
-            else add.constant(True)
-        )
+        if least := int(np.iinfo(dtype.numpy).min):  # divided by -1, it overflows
+            yield add("LogicalOr", add("NotEqual", divisor, -1), add("NotEqual", dividend, least))
 
 
 def _cast(add: Checker, value: Value) -> Iterator[Value]:

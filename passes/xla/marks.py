@@ -56,6 +56,15 @@ def without_xla_clusters(graph: Graph, names: Iterable[str] | None = None) -> Gr
     return index.relabel(graph, attrs=index.Column(values, forms.ids))
 
 
+def opted_out(graph: Graph, chosen: index.Mask) -> Graph:
+    """The graph in which nothing compiles these nodes, not even TensorFlow's auto-clustering."""
+    if not chosen.any():
+        return graph
+    forms = index.forms(graph)
+    values = [node.attrs for node in forms.values] + [node.attrs | {COMPILE: False} for node in forms.values]
+    return index.relabel(graph, attrs=index.Column(values, forms.ids + chosen * np.int32(len(forms.values))))
+
+
 def must_compile(node: Node) -> bool:
     """Whether TensorFlow compiles this call as a whole, whatever the JIT level."""
     return node.attrs.get(MUST_COMPILE) is True

@@ -31,7 +31,7 @@ def test_a_cluster_becomes_a_call_and_a_fetch_keeps_its_name():
     top = listing(result.module)
     assert (top["xla_call_0"], top["b"]) == ("StatefulPartitionedCall(x)", "Identity(xla_call_0)")
     assert top.keys().isdisjoint({"a", "k"})
-    assert listing(result.module.functions["xla_cluster_0"]) == {
+    assert listing(result.module.functions[calls(result)[0].attrs["f"].name]) == {
         "arg_0": "_Arg()",
         "a": "Mul(arg_0, k)",
         "b": "Sin(a)",
@@ -55,6 +55,12 @@ def test_a_cluster_is_split_by_the_signatures_that_need_it():
 def test_pieces_that_differ_only_in_names_share_a_function():
     result = encapsulate("a = Neg(x)*; b = Sin(a)*; out = Lgamma(b); c = Neg(out)*; d = Sin(c)*; export d")
     assert (len(calls(result)), len(result.module.functions)) == (2, 1)
+
+
+def test_the_functions_of_two_models_have_one_name_only_if_they_are_the_same():
+    texts = (f"k = Const() {{value=float32[]({k})}}; a = Mul(x, k)*; b = Sin(a)*; export b" for k in (2, 3, 2))
+    first, other, again = (set(encapsulate(text).module.functions) for text in texts)
+    assert first == again != other
 
 
 def test_two_gpus_get_a_call_each():

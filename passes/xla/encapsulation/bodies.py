@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import ChainMap
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,6 +11,7 @@ import attrs
 
 from passman.ir import Attrs, FuncRef, Function, Module, Node, calls, index
 from passman.ir.graph import NO_DEVICE
+from passman.passes.rewriting.naming import named_by_content
 from passman.passes.xla.encapsulation.invariants import bypass_loops, read_invariants
 from passman.passes.xla.marks import ALREADY_CLUSTERED, CLUSTER
 
@@ -25,14 +27,17 @@ class Bodies:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.added: dict[str, Function] = {}
+        self._all = ChainMap(self.added, dict(module.functions))
         self.by_structure: dict[Hashable, str] = {}
-        self._numbers = itertools.count()
         self._forms: dict[tuple[str, int], tuple[str, Attrs]] = {}
         self._interned: dict[Attrs, Attrs] = {}
         self._twins = {name: self._fresh(f"{name}_xla") for name in self._unfit_for_xla()}
 
-    def fresh_name(self) -> str:
-        return self._fresh(f"xla_cluster_{next(self._numbers)}")
+    def add(self, function: Function) -> str:
+        """Gives the name that it gets."""
+        function = named_by_content(function, "xla_cluster_", self._all)
+        self.added[function.name] = function
+        return function.name
 
     def form(self, node: Node) -> tuple[str, Attrs]:
         """A node's op and attributes inside a compiled body. Equal attributes are one object."""
@@ -84,4 +89,4 @@ class Bodies:
 
     def _fresh(self, wanted: str) -> str:
         names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(1)))
-        return next(name for name in names if name not in self.module.functions and name not in self.added)
+        return next(name for name in names if name not in self._all)

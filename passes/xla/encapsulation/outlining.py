@@ -209,12 +209,11 @@ class _Callee:
         returned = tuple((self._local[value.node], value.port) for value in results)
         structure = (tuple((op, id(values)) for op, values in forms), tuple(self._edges), params, returned)
         if structure not in bodies.by_structure:
-            name = bodies.by_structure[structure] = bodies.fresh_name()
-            bodies.added[name] = self._function(name, forms, params, results)
+            bodies.by_structure[structure] = bodies.add(self._function(forms, params, results))
         return bodies.by_structure[structure]
 
     def _function(
-        self, name: str, forms: Sequence[tuple[str, Attrs]], params: Sequence[Attrs], results: Sequence[Value]
+        self, forms: Sequence[tuple[str, Attrs]], params: Sequence[Attrs], results: Sequence[Value]
     ) -> Function:
         body = self._caller.body
         spare = (word for number in itertools.count() if (word := f"arg_{number}") not in self._local)
@@ -227,7 +226,7 @@ class _Callee:
         kinds = index.kinds(body.graph).ids[[body.graph.ids[node.name] for node in self._nodes]].tolist()
         effects = [node for node, kind in zip(self._nodes, kinds, strict=True) if has_effects(kind)]
         return Function.build(
-            name,
+            "xla_cluster",
             nodes,
             [(value, dtype) for value in results if (dtype := body.dtype(value))],
             targets=[node.name for node in effects if node.op not in ops.READS],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -60,6 +60,11 @@ def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, jud
     _apply_filters(body, policy, out)
     _avoid_hazards(body, policy, out)
     return out
+
+
+def excluded(graph: Graph, policy: Policy) -> Mask:
+    """The nodes that the user has asked never to compile."""
+    return _matching(graph, "op", policy.exclude_ops) | _matching(graph, "name", policy.exclude)
 
 
 def is_requested(module: Module, node: Node, policy: Policy) -> bool:
@@ -133,8 +138,10 @@ def _functions_matching(module: Module, field: str, patterns: tuple[str, ...]) -
     return found
 
 
-def _matching(graph: Graph, field: str, patterns: Iterable[str]) -> Mask:
+def _matching(graph: Graph, field: str, patterns: Sequence[str]) -> Mask:
     """The nodes whose `op` or `name` matches one of these globs."""
+    if not patterns:
+        return np.zeros(len(graph), np.bool_)
     matches = re.compile("|".join(map(fnmatch.translate, patterns))).match
     if field == "op":
         return index.kinds(graph).map(lambda node: bool(matches(node.op)))

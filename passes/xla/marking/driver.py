@@ -17,7 +17,7 @@ from passman.ir.index import Column
 from passman.passes.xla import marks, ops
 from passman.passes.xla.callers import called
 from passman.passes.xla.marking import reasons
-from passman.passes.xla.marking.candidates import find_candidates
+from passman.passes.xla.marking.candidates import excluded, find_candidates
 from passman.passes.xla.marking.clustering import UNCLUSTERED, Clustering, choose_clusters
 from passman.passes.xla.marking.compilability import Compilability
 from passman.passes.xla.marking.declustering import add_clones, decluster
@@ -69,7 +69,7 @@ class _Marker:
             clustering, cloned = decluster(clustering)
         names = self._name(clustering.cluster)
         self.remark_lazily(lambda: explain(clustering if clustering.body is body else self._cluster(body), names))
-        graph = _with_marks(body.graph, clustering.cluster, names)
+        graph = marks.opted_out(_with_marks(body.graph, clustering.cluster, names), excluded(body.graph, self.policy))
         if cloned is not None and cloned.any():
             graph = add_clones(self.module.with_graphs({body.name: graph}).body(body.name), cloned)
         return graph, _run_outside(body, clustering.cluster)
