@@ -32,7 +32,7 @@ _WITHOUT_XLA = f"""
     sequence{{title="simplifying loops"}}({_PREPARE}),
     sequence{{title="unrolling"}}({_PREPARE}, {_UNROLL}),
     sequence{{title="unrolling and batching"}}({_PREPARE}, {_BATCH}),
-    sequence{{title="unrolling for the workload"}}({_PREPARE}, version{{only_loops}}({_BATCH}))"""
+    sequence{{title="unrolling for the workload"}}({_PREPARE}, version{{only_loops, margin=0}}({_BATCH}))"""
 
 PORTABLE = f"{_FIT}, best-of{{margin=0.03}}({_WITHOUT_XLA})"
 

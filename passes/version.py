@@ -40,7 +40,7 @@ class Version(Group):
     A copy is used only at its own shape, where XLA is there if it needs it, and if its checks of the values hold.
     """
 
-    margin: float | None = option(None, "the fraction of a shape's time that its variant must save; none keeps all")
+    margin: float | None = option(None, "the fraction of a shape's time that its variant must be predicted to save")
     only_loops: bool = option(False, "do nothing unless the model has a While loop")
     may_undo: ClassVar[bool] = True
 
@@ -100,10 +100,11 @@ class Version(Group):
 
     def _check_gain(self, assembly: Assembly, step: Step, variant: Module, count: int, context: Context) -> None:
         """With one shape, a guard around this pass measures the same thing, so that an estimate is enough."""
-        if self.margin is None and count == 1:
+        is_measured = count > 1 and context.cluster.estimator is not context.cluster
+        if self.margin is None and not is_measured:
             return
         rivals = [focused(module, step) for module in (assembly.module, assembly.assembled([(step, variant)]))]
-        before, after = context.compare(rivals, confirm=count > 1)
+        before, after = context.compare(rivals, confirm=is_measured)
         if isinstance(before, Exception) or isinstance(after, Exception):
             raise NoVariant(after if isinstance(after, Exception) else before)
         if not after.beats(before, 0.0 if after.is_measured else self.margin or 0.0):

@@ -81,12 +81,8 @@ def for_errors(add: Checker) -> Iterator[Value]:
             yield from (add("LogicalNot", add("IsNan", value)) for value in floats if not add.facts.fact(value).value)
 
 
-def _gather(add: Checker, params: Value, indices: Value, axis: Value | None = None) -> Iterator[Value]:
-    held = add.facts.fact(params).holds
-    dims = held.shape.static if held else add.shape(params)
-    if dims is None:
-        raise Unchecked
-    yield from add.in_range(indices, dims[add.node.attrs["batch_dims"] if axis is None else add.axis(axis)])
+def _gather(add: Checker, params: Value, indices: Value, axis: Value) -> Iterator[Value]:
+    yield from add.in_range(indices, add.shape(params)[add.axis(axis)])
 
 
 def _coordinates(add: Checker, indices: Value, dims: tuple[int, ...]) -> Iterator[Value]:
@@ -139,7 +135,6 @@ _BY_OP: Mapping[str, Callable[..., Iterator[Value]]] = {
     "GatherNd": lambda add, params, indices: _coordinates(add, indices, add.shape(params)),
     "GatherV2": _gather,
     "InvertPermutation": _if_constant,
-    "ResourceGather": _gather,
     "ScatterNd": lambda add, indices, *_: _coordinates(add, indices, add.shape(add.node.output())),
     "SparseSoftmaxCrossEntropyWithLogits": lambda add, logits, labels: add.in_range(labels, add.shape(logits)[-1]),
     "TensorListGetItem": _item,

@@ -33,6 +33,9 @@ EFFECT = Reason("has-effect", "stays outside the versions: this {op} must run ex
 CONDITIONAL = Reason("conditional", "stays outside the versions: it is inside Switch/Merge control flow")
 PINNED = Reason("pinned", "stays outside the versions: they are for the local CPU, and it is pinned elsewhere")
 OPEN_SHAPE = Reason("open-shape", "stays outside the versions: the workload does not settle the shape of its input")
+LOOKS_UP = Reason(
+    "looks-up", "stays outside the versions: TensorFlow cannot freeze a ResourceGather that is left in a function"
+)
 VERSIONED = Reason("versioned", "stays outside the versions: it follows the versions of another step")
 AMPLIFIED = Reason(
     "rounding-shows",
@@ -205,6 +208,7 @@ def _obstacles(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     stays |= index.forms(graph).map(lambda node: not _is_repeatable(body, node))
     stays |= index.is_op(graph, {"Const"}) & index.mask(graph, graph.exported if body.name is None else ())
     yield EFFECT, stays | partial.may_skip_a_write(body) | partial.may_skip_a_feed(body)
+    yield LOOKS_UP, kinds.map(lambda node: any(n.op == "ResourceGather" for n in effects.effects_within(module, node)))
     yield CONDITIONAL, (liveness(graph).ids != 0) | (frames(graph).of_node != OUTSIDE) | index.is_op(graph, _DATAFLOW)
     yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
     yield VERSIONED, walks.downstream(edges, masks.runs_any(body, known.versions(module).keys()))

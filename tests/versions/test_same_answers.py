@@ -1,0 +1,134 @@
+"""Where XLA would change an answer or swallow an error, a result still gives what the original does."""
+
+import numpy as np
+import pytest
+from versions.versioned import graph_of, noise, optimised, outcome, saved, served, session, tf, v1, variants
+
+from passman import ir
+
+PIXELS = np.arange(256, dtype=np.float32)
+TABLE = noise(10, 8)
+
+
+def floats(values):
+    return np.array(values, np.float32)
+
+
+def ints(values):
+    return np.array(values, np.int32)
+
+
+def around(x):
+    """Exact work that XLA can take, so that a variant is worth making."""
+    return tf.abs(tf.abs(x * 2.0) * 0.5)
+
+
+def deviation(x):
+    return tf.sqrt(tf.reduce_mean(x * x, 1) - tf.square(tf.reduce_mean(x, 1)))
+
+
+def standardised(x):
+    centred = x - tf.reduce_mean(x, 1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), 1, keepdims=True) + 1e-12)
+
+
+def filled(x, count):
+    def trip(i, x, items):
+        return i + 1, x * 2.0, items.write(i, x)
+
+    items = tf.TensorArray(tf.float32, 4, element_shape=x.shape)
+    return tf.while_loop(lambda i, *_: i < count, trip, (0, x, items))[2].stack()
+
+
+def labelled(x, labels):
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x * 2.0)
+
+
+def asserted(x):
+    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_sum(x) > 0, [x])]):
+        return x * 2.0
+
+
+AMPLIFIED = {
+    "gamma of a white pixel": (lambda x: tf.pow(1 - x / 255.0, 2.2), PIXELS),
+    "deviation of a constant row": (deviation, np.tile(noise(500, 1), 4)),
+    "quantiser": (lambda x: tf.floor(x * 0.1 + 0.5), PIXELS - 128),
+    "epsilon": (lambda p: tf.math.log(tf.reshape(1 - p, [-1, 8]) + 1e-9), floats(np.linspace(0, 1, 64))),
+    "standardised constant row": (standardised, np.full((16, 60), 200, np.float32)),
+    "comparison": (lambda x: tf.cast(x / 41.0 >= 1.0, tf.float32), PIXELS),
+    "negative zero": (lambda x, m: tf.math.top_k((x - 1) * m, 3)[1], floats([[0, 3, 4, 0]]), floats([[0, 0, 1, 0]])),
+    "large offset": (lambda x: (x @ np.eye(8, dtype="f") - 1.7e9) / 3.0, np.full((4, 8), 1.7e9 + 128, np.float32)),
+    "NaN beside large angles": (lambda x: tf.sin(around(x)), floats([1.6e9, 1.65e9, np.nan, 1])),
+    "NaN in a ranking": (lambda x: tf.argmax(around(x), 1), floats([[1, np.nan, 3, 0.5]])),
+    "NaN in a maximum": (lambda x: tf.reduce_max(around(x), 1), floats([[1, np.nan, 3, 0.5]])),
+    "NaN in a pool": (lambda x: tf.nn.max_pool2d(x * 2.0, 2, 2, "VALID"), floats([[[[1], [np.nan]], [[3], [0]]]])),
+    "cast out of range": (lambda x: tf.cast(around(x), tf.int32), floats([3e9, 1e20, np.nan])),
+}
+INVALID = {
+    "id": (lambda ids: tf.gather(TABLE, ids), [ints([1, 9])], [ints([1, 10])]),
+    "negative id": (lambda ids: tf.gather(TABLE, ids), [ints([1, 0])], [ints([1, -1])]),
+    "coordinates": (lambda ids: tf.gather_nd(TABLE, ids), [ints([[9, 7]])], [ints([[7, 9]])]),
+    "segment": (
+        lambda x, i: tf.math.unsorted_segment_sum(x, i, 3),
+        [TABLE[:2], ints([0, 2])],
+        [TABLE[:2], ints([0, 3])],
+    ),
+    "label": (labelled, [TABLE[:2], ints([0, 7])], [TABLE[:2], ints([0, 8])]),
+    "divisor": (lambda a, b: a // b, [ints([7]), ints([2])], [ints([7]), ints([0])]),
+    "modulus": (lambda a, b: a % b, [ints([7]), ints([2])], [ints([7]), ints([0])]),
+    "overrun": (filled, [TABLE, ints(4)], [TABLE, ints(6)]),
+    "assertion": (asserted, [floats([1, 2])], [floats([1, -2])]),
+    "numerics": (lambda x: tf.debugging.check_numerics(x * 2.0, ""), [floats([1])], [floats([np.inf])]),
+}
+
+
+def with_variant(function, inputs):
+    """The original and the result, in sessions."""
+    specs = [tf.TensorSpec(value.shape, value.dtype) for value in inputs]
+    original = graph_of(lambda *values: around(tf.cast(function(*values), tf.float32)), *specs)
+    result = optimised(original)
+    assert [variant.needs_xla for variant in variants(result)] == [True]
+    return session(original), session(result)
+
+
+@pytest.mark.parametrize("case", AMPLIFIED)
+def test_a_last_bit_is_not_amplified(case):
+    function, *inputs = AMPLIFIED[case]
+    expected, found = (outcome(opened, *inputs) for opened in with_variant(function, inputs))
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("case", INVALID)
+def test_invalid_input_raises_what_it_did(case):
+    function, valid, invalid = INVALID[case]
+    original, result = with_variant(function, valid)
+    assert outcome(result, *invalid) is outcome(original, *invalid) is tf.errors.InvalidArgumentError
+    np.testing.assert_allclose(outcome(result, *valid), outcome(original, *valid), rtol=1e-5)
+
+
+def test_both_loaders_break_ties_as_they_did_where_grappler_drops_a_sigmoid(tmp_path):
+    x = noise(4, 64)
+    original = saved(tmp_path / "in", lambda x: tf.argmax(tf.sigmoid(around(x) * 40), 1), tf.TensorSpec(x.shape))
+    ir.write(optimised(original), tmp_path / "out")
+    np.testing.assert_array_equal(served(tmp_path / "out", x), served(tmp_path / "in", x))
+    before, after = (tf.saved_model.load(str(tmp_path / name)) for name in ("in", "out"))
+    np.testing.assert_array_equal(after.step(x), before.step(x))
+
+
+def test_a_constant_that_was_copied_can_no_longer_be_fed():
+    def model(x):
+        scale = tf.constant(2.0, name="scale")
+        tf.multiply(v1.placeholder(tf.float32, []), scale, name="other")
+        return around(x * scale)
+
+    result = optimised(graph_of(model, tf.TensorSpec([4])))
+    assert variants(result) and "other" in result.graph and "scale" not in result.graph
+
+
+def test_a_layer_loses_its_name_with_its_value():
+    def model(x):
+        return tf.nn.relu(tf.matmul(x, TABLE, name="product") * PIXELS[1:9] + 1)
+
+    original = graph_of(model, tf.TensorSpec([2, 10]))
+    result = optimised(original, "clean-up")
+    assert "Mul" not in {node.op for node in result.graph} and "product" not in result.graph
