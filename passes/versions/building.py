@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy.typing as npt
 
-from passman.ir import Attrs, DType, Function, Module, Node, Tensor, Value
+from passman.ir import Attrs, DType, Function, Module, Node, Tensor, Value, calls
 from passman.ir.editor import Operand
+
+_STATEFUL_CALLS = ("StatefulPartitionedCall", "If", "Case", "While")  # even if their functions are pure
 
 
 class FunctionBuilder:
@@ -47,6 +49,15 @@ class FunctionBuilder:
         typed = [(value, dtype) for value in results if (dtype := self._edit.dtype(value))]
         names = [value.node for value in targets]
         return Function.build(name, self._edit.graph(), typed, targets=names, attrs=Attrs(attributes), is_stateful=True)
+
+
+def control_outputs(module: Module, nodes: Iterable[Node]) -> list[str]:
+    """Grappler inlines a function only if it waits for all its stateful ops, variable reads aside."""
+
+    def is_stateful(node: Node) -> bool:
+        return node.op in _STATEFUL_CALLS or calls.has_effects(module, node)
+
+    return [node.name for node in nodes if node.op not in ("_Arg", "ReadVariableOp") and is_stateful(node)]
 
 
 def result_dtypes(function: Function) -> list[DType | None]:

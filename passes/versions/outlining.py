@@ -13,11 +13,12 @@ import numpy as np
 from passman.ir import Attrs, DType, Editor, Function, Graph, Module, Node, Shape, Signature, Value, calls, index, steps
 from passman.ir.formats.exports import with_exports_moved
 from passman.ir.inference import Inference, infer
+from passman.ir.module import CALL
 from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import in_order
 from passman.passes.rewriting.splicing import retied
-from passman.passes.versions.building import result_dtypes
+from passman.passes.versions.building import control_outputs, result_dtypes
 from passman.passes.versions.regions import Region, constants
 
 _ALWAYS_COPIED = 64  # bytes. XLA needs axes and sizes as constants
@@ -93,7 +94,7 @@ class Outline:
         values = [*region.results, *(token.output() for token in main)]
         values += [*region.side_results, *(token.output() for token in side)]
         typed = [(value, (value.node in region.graph and region.body.dtype(value)) or DType.BOOL) for value in values]
-        effects = [node.name for node in region.members if calls.has_effects(module, node) and not _only_reads(node)]
+        effects = control_outputs(module, region.members)
         return Function.build(name, [*nodes, *main, *side], typed, targets=effects, is_stateful=True)
 
     def specialised(self, facts: Inference) -> Module:
@@ -138,7 +139,7 @@ class Outline:
         for node in region.members:
             self._stand_in(edit, node, outputs, done)
         self._retire_copied(edit)
-        return edit.finish()
+        return edit.finish() if region.body.name is None else _awaiting(edit.finish(), region.body.name, call)
 
     def _tokens(self) -> tuple[list[Node], list[Node]]:
         """The token for the signatures and the token for side readers, where there is something to wait for."""
@@ -222,8 +223,12 @@ def _nbytes(const: Node) -> int:
     return len(data) if isinstance(data, bytes) else sum(map(len, data))
 
 
-def _only_reads(node: Node) -> bool:
-    return node.op == "ReadVariableOp"  # the one stateful op that Grappler will inline without a path to a target
+def _awaiting(module: Module, name: str, call: Node) -> Module:
+    """The module in which a function waits for this call. See `control_outputs`."""
+    graph = module.functions[name].graph
+    targets = dict.fromkeys([*graph.signatures[CALL].targets, call.name])
+    signature = attrs.evolve(graph.signatures[CALL], targets=tuple(targets))
+    return module.with_graphs({name: graph.with_same_edges(signatures={**graph.signatures, CALL: signature})})
 
 
 def _private(function: Function) -> Function:

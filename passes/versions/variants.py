@@ -10,6 +10,7 @@ from passman.ir import Attrs, Function, Module, Node, Shape, Value, calls, index
 from passman.ir.inference import Inference, infer
 from passman.ir.traits import Trait
 from passman.passes.rewriting.naming import renamed
+from passman.passes.versions.building import control_outputs
 from passman.passes.versions.outlining import Outline
 from passman.passes.xla import marks
 
@@ -35,8 +36,7 @@ def as_functions(name: str, module: Module, outline: Outline) -> list[Function]:
     params, signature = {param.name: param for param in outline.params.values()}, steps.step(module)
     nodes = [*map(_without_shape, params.values()), *(node for node in module.graph if node.name not in params)]
     results = [(value, dtype) for value in signature.outputs.values() if (dtype := module.body().dtype(value))]
-    effects = (node for node in nodes if node.op not in ("_Arg", "ReadVariableOp") and calls.has_effects(module, node))
-    variant = Function.build(name, nodes, results, targets=[node.name for node in effects], is_stateful=True)
+    variant = Function.build(name, nodes, results, targets=control_outputs(module, nodes), is_stateful=True)
 
     own = _new_functions(module, outline.region.body.module)
     names = {old: f"{name}_{number}" for number, old in enumerate(own)}
