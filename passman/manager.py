@@ -52,7 +52,8 @@ class PassManager:
             final = module if final is trusted else final
             costs = run.measured(trusted, trusted if final is module else final)
             if not costs and self._price:
-                costs = [prices.estimate(module), prices.estimate(final)]
+                estimates = prices.compare_workloads([module, final], confirm=False)
+                costs = [cost if isinstance(cost, Cost) else None for cost in estimates]
         return Result(module, final, tuple(run.records), *costs)
 
     def _instruments_in_order(self, prices: Prices) -> Iterator[Instrument]:
@@ -138,13 +139,17 @@ class Context:
             return self._run.prices.estimate(module)
 
     def compare(
-        self, modules: Sequence[ir.Module], *, confirm: bool = True, budget_seconds: float | None = None
+        self,
+        modules: Sequence[ir.Module],
+        *,
+        confirm: bool = True,
+        budget_seconds: float | None = None,
+        every_step: bool = False,
     ) -> list[Cost | ClusterError]:
-        """Prices on equal terms. With `confirm`, a cluster that can measure does."""
+        """Prices on equal terms. With `confirm`, a cluster that can measure does. `every_step` adds `other_steps`."""
+        compare = self._run.prices.compare_workloads if every_step else self._run.prices.compare
         with self._run.overhead():
-            prices = self._run.prices.compare(
-                modules, confirm=confirm, budget_seconds=budget_seconds, progress=self.progress
-            )
+            prices = compare(modules, confirm=confirm, budget_seconds=budget_seconds, progress=self.progress)
         pairs = zip(modules, prices, strict=True)
         self._run.comparisons.append(
             [(m, price) for m, price in pairs if isinstance(price, Cost) and price.is_measured]

@@ -78,7 +78,8 @@ def _settings(target: Target, tolerance: float | None) -> tuple[SessionOptions, 
     cluster = target.cluster() if target.cluster_text or target.devices else LocalCluster()
     if not isinstance(cluster, MeasuredCluster):
         raise ir.UsageError("compare really runs the models: give --cluster local or grpc://HOST:PORT, or leave it out")
-    return cluster.session_options, cluster.timing_seconds / 4, cluster.tolerance if tolerance is None else tolerance
+    seconds = 3.0 if cluster.timing_seconds is None else cluster.timing_seconds
+    return cluster.session_options, seconds, cluster.tolerance if tolerance is None else tolerance
 
 
 def _print(verdict: Verdict, first: Path, second: Path) -> None:

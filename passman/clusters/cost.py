@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
@@ -43,12 +44,29 @@ class Cost:
     noise_seconds: float = field(default=0.0, kw_only=True)
     is_measured: bool = field(default=False, kw_only=True)
     assumptions: tuple[str, ...] = field(default=(), kw_only=True)
+    # From a guard, if the workload has more steps than this one: the costs of those whose shapes are known.
+    other_steps: tuple[Cost, ...] = field(default=(), kw_only=True)
     # Called only if someone looks at `timeline`.
     make_timeline: Callable[[], Sequence[Span]] = field(default=tuple, kw_only=True, eq=False, repr=False)
 
     @functools.cached_property
     def timeline(self) -> Sequence[Span]:
         return self.make_timeline()
+
+    @property
+    def overall(self) -> Cost:
+        """The geometric mean over the workload, in which a small step counts as much as a large one."""
+        steps = [self, *self.other_steps]
+        if not self.other_steps or not all(step.step_seconds for step in steps):
+            return self
+        mean = statistics.geometric_mean(step.step_seconds for step in steps)
+        return Cost(
+            mean,
+            out_of_memory=tuple(dict.fromkeys(device for step in steps for device in step.out_of_memory)),
+            warm_up_seconds=sum(step.warm_up_seconds for step in steps),
+            noise_seconds=mean * math.hypot(*(step.noise_seconds / step.step_seconds for step in steps)) / len(steps),
+            is_measured=self.is_measured,
+        )
 
     def beats(self, other: Cost, margin: float = 0.0) -> bool:
         """Whether this is better by more than the noise, and by more than the fraction `margin`."""

@@ -12,6 +12,7 @@ import attrs
 from passman.base import Pass, option
 from passman.clusters import Cost
 from passman.ir import Module
+from passman.ir.workload import workload
 from passman.pipelines.adapting import PassLike, as_pass
 from passman.pipelines.contest import Candidate, Contest
 from passman.remarks import Reason
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from passman.manager import Context
 
 NO_FIXED_POINT = Reason("no-fixed-point", "still changing after {rounds} rounds", "raise max_rounds")
+_LEAST_BUDGET_SECONDS, _NODES_A_SECOND, _BYTES_A_SECOND = 120.0, 50, 2e6
 
 
 def _passes(items: Iterable[PassLike] | str) -> tuple[Pass, ...]:
@@ -86,7 +88,7 @@ class Guard(Group):
         return contest.enter("the untouched model", required, module)
 
     def _wins(self, after: Cost, before: Cost) -> bool:
-        return after.beats(before, 0.0 if after.is_measured else self.margin)
+        return after.overall.beats(before.overall, 0.0 if after.is_measured else self.margin)
 
 
 @attrs.frozen
@@ -101,7 +103,9 @@ class KeepIfCheaper(Guard):
         baseline = self._baseline(module, contest)
         contest.price([baseline, candidate], self.confirm)
         before, after = baseline.required_price, candidate.price
-        is_kept = isinstance(after, Cost) and (self._wins(after, before) if self.margin else not before.beats(after))
+        is_kept = isinstance(after, Cost) and (
+            self._wins(after, before) if self.margin else not self._wins(before, after)
+        )
         return contest.settle(candidate if is_kept else baseline, baseline)
 
 
@@ -109,11 +113,11 @@ class KeepIfCheaper(Guard):
 class BestOf(Guard):
     """Try each alternative on the same input and keep the cheapest. The untouched model is always a candidate."""
 
-    finalists: int = option(4, "how many of the best estimates to measure")
-    budget_seconds: float = option(120.0, "the time allowed, on a cluster that measures")
+    finalists: int = option(4, "how many alternatives to measure, the likeliest first")
+    budget_seconds: float | None = option(None, "the time allowed if measuring; by default it grows with the model")
 
     def run(self, module: Module, context: Context) -> Module:
-        contest, deadline = Contest(context), time.monotonic() + self.budget_seconds
+        contest, start = Contest(context), time.monotonic()
         baseline = self._baseline(module, contest)
         for alternative in self.passes:
             with contextlib.suppress(PassError):  # the contest records why it was dropped
@@ -122,11 +126,29 @@ class BestOf(Guard):
             return contest.settle(baseline, baseline)
         contest.price([baseline, *rivals], confirm=False)
         if self.confirm and _measures(context):
-            rivals = sorted(rivals, key=Candidate.rank)[: self.finalists]
-            contest.price([baseline, *rivals], confirm=True, budget_seconds=deadline - time.monotonic())
+            budget = _budget(baseline) if self.budget_seconds is None else self.budget_seconds
+            rivals = _likeliest_first(rivals)[: self.finalists]
+            contest.price([baseline, *rivals], confirm=True, budget_seconds=start + budget - time.monotonic())
         best, before = min(rivals, key=Candidate.rank), baseline.required_price
         is_kept = isinstance(best.price, Cost) and self._wins(best.price, before)
         return contest.settle(best if is_kept else baseline, baseline)
+
+
+def _likeliest_first(rivals: list[Candidate]) -> list[Candidate]:
+    """The best estimate, and next the bets: they are there for when estimates are wrong, so theirs do not count."""
+    best, *others = sorted(rivals, key=Candidate.rank)
+    return [best, *sorted(others, key=lambda rival: not _is_bet(rival))]
+
+
+def _is_bet(candidate: Candidate) -> bool:
+    return any(isinstance(record.pass_, IfMeasured) and record.changed for record in candidate.records)
+
+
+def _budget(baseline: Candidate) -> float:
+    """Loading and compiling take time in proportion to the nodes and the weights, again at each step."""
+    module, cost = baseline.module, baseline.price if isinstance(baseline.price, Cost) else Cost(0.0)
+    nodes, nbytes = sum(len(body.graph) for body in module.bodies()), sum(cost.peak_bytes.values())
+    return (_LEAST_BUDGET_SECONDS + nodes / _NODES_A_SECOND + nbytes / _BYTES_A_SECOND) * len(workload(module).steps)
 
 
 def _measures(context: Context) -> bool:

@@ -36,8 +36,8 @@ class Candidate:
     failure: PassError | None = None
 
     def rank(self) -> tuple[int, float]:
-        price = self.price
-        return (bool(price.out_of_memory), price.step_seconds) if isinstance(price, Cost) else (2, 0.0)
+        cost = self.price.overall if isinstance(self.price, Cost) else None
+        return (bool(cost.out_of_memory), cost.step_seconds) if cost else (2, 0.0)
 
     @property
     def required_price(self) -> Cost:
@@ -81,7 +81,8 @@ class Contest:
         return found
 
     def price(self, candidates: Sequence[Candidate], confirm: bool, budget_seconds: float | None = None) -> None:
-        prices = self.context.compare([c.module for c in candidates], confirm=confirm, budget_seconds=budget_seconds)
+        modules = [candidate.module for candidate in candidates]
+        prices = self.context.compare(modules, confirm=confirm, budget_seconds=budget_seconds, every_step=True)
         for candidate, price in zip(candidates, prices, strict=True):
             candidate.price = price
 
@@ -120,13 +121,14 @@ class Contest:
         if loser.price is None:
             return NOTHING_NEW, {}
         rival = winner.price if isinstance(winner.price, Cost) else None
-        if loser.price.out_of_memory and not (rival and rival.out_of_memory):
-            return TOO_LARGE, {"devices": ", ".join(map(short_device, loser.price.out_of_memory))}
+        if (devices := loser.price.overall.out_of_memory) and not (rival and rival.overall.out_of_memory):
+            return TOO_LARGE, {"devices": ", ".join(map(short_device, devices))}
         if rival is None or rival.is_measured != loser.price.is_measured:  # it was not a finalist
-            rival = self.context.estimate(winner.module) or loser.price
+            [estimate] = self.context.compare([winner.module], confirm=False, every_step=True)
+            rival = estimate if isinstance(estimate, Cost) else loser.price
         return NOT_CHEAPER, {"winner": winner.label, **_figures(loser.label, loser.price, rival)}
 
 
 def _figures(label: str, after: Cost, before: Cost) -> dict[str, Any]:
-    how = "measured" if after.is_measured else "predicted"
+    how, after, before = "measured" if after.is_measured else "predicted", after.overall, before.overall
     return {"candidate": label, "how": how, "after": after.step_seconds * 1e3, "before": before.step_seconds * 1e3}

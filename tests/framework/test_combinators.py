@@ -5,6 +5,7 @@ import pytest
 from support import Counting
 
 from passman import BestOf, ClusterError, Cost, KeepIfCheaper, Pass, PassManager, Repeat, Sequence, ir
+from passman.pipelines import IfMeasured
 
 
 def model(size):
@@ -145,3 +146,37 @@ def test_best_of_measures_only_distinct_finalists_and_reports_the_measurement():
 
 def test_best_of_takes_a_gain_within_the_noise_for_none():
     assert size(BestOf([Resize(-1)]), Measuring({10: 1.0, 9: 0.95})) == 10
+
+
+def test_a_bet_is_measured_right_after_the_best_estimate_however_poor_its_own():
+    cluster = Measuring({10: 4.0, 6: 3.0, 7: 3.0, 15: 1.0})
+    result = run(BestOf([Resize(-3), Resize(-4), IfMeasured([Resize(5)])], finalists=2), cluster)
+    assert (cluster.measured, len(result.module.graph)) == ([10, 6, 15], 15)
+
+
+def test_the_default_budget_grows_with_the_model():
+    class Budgeted(Measuring):
+        def compare(self, modules, *, budget_seconds=None, progress=str):
+            self.budget = budget_seconds
+            return [Cost(1.0, is_measured=True) for _ in modules]
+
+    def budget(nodes, **options):
+        PassManager(BestOf([Resize(-1)], **options), cluster := Budgeted({}), price=False).run(model(nodes))
+        return cluster.budget
+
+    assert budget(10_000) > 2 * budget(10) > 200 and budget(10_000, budget_seconds=30) <= 30
+
+
+@pytest.mark.parametrize(("small", "large", "is_kept"), [(1.1, 0.5, True), (0.9, 2.0, False), (2.0, 0.7, False)])
+@pytest.mark.parametrize("guard", ["best-of", "keep-if-cheaper"])
+def test_a_guard_weighs_every_step_of_the_workload_alike(guard, small, large, is_kept):
+    class ByShape(Counting):
+        def run(self, module):
+            [(rows,)] = (shape.dims for shape in ir.step(module).shapes.values())
+            return Cost(rows * (1.0 if "spare" in module.graph else {1: small, 100: large}[rows]))
+
+    module = ir.parse("x = Placeholder() {dtype=float32, shape=[?]}\nspare = Neg(x)\ny = Relu(x)")
+    module = ir.with_workload(module, [{"x": [1]}, {"x": [100]}], ["y"])
+    result = PassManager(f"{guard}(prune{{sinks}})", ByShape()).run(module)
+    assert (result.module is not module) == is_kept
+    assert [cost.step_seconds for cost in result.cost_after.other_steps] == [100 * large if is_kept else 100]

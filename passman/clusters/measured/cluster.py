@@ -21,6 +21,9 @@ from passman.comparing.programs import SessionOptions, program_of
 from passman.ir import ModelError, Module, Shape
 from passman.ir.workload import Arrays, Step, current_step, focused, workload
 
+_TIMING_SECONDS = 12.0
+_ROUNDS = 40  # with fewer, the noise of a busy machine hides a gain of a tenth
+_OUT_OF_TIME = "the time budget ran out before it was measured; raise best-of's budget_seconds"
 _WITHOUT_WEIGHTS = (
     "peak memory is what a step allocates, without the variables, constants and inputs that it starts with"
 )
@@ -39,8 +42,10 @@ class MeasuredCluster(Cluster):
         validator=validators.ge(0),
         metadata={"help": "the most time for trying hard inputs on a candidate that wins"},
     )
-    timing_seconds: float = field(
-        default=12.0, validator=validators.ge(0), metadata={"help": "the most time for one comparison, after loading"}
+    timing_seconds: float | None = field(
+        default=None,
+        validator=validators.optional(validators.ge(0)),
+        metadata={"help": "the most time for one comparison, after loading; by default 12 s, or more for slow steps"},
     )
     stop_early: bool = field(default=True, metadata={"help": "stop timing a candidate once its rank is known"})
     sessions: int = field(
@@ -110,13 +115,14 @@ class MeasuredCluster(Cluster):
         entries: list[Candidate | ClusterError] = []
         for number, module in enumerate(modules, 1):
             progress(f"loading candidate {number} of {len(modules)}")
-            is_late = number > 2 and time.monotonic() > deadline - self.timing_seconds
+            is_late = number > 2 and time.monotonic() > deadline - self._timing_seconds(entries)
             entries.append(self._enter(module, is_late))
         candidates = {entry.key: entry for entry in entries if isinstance(entry, Candidate)}
-        seconds = min(self.timing_seconds, max(deadline - time.monotonic(), self.timing_seconds / 4))
+        seconds = self._timing_seconds(entries)
+        seconds = min(seconds, max(deadline - time.monotonic(), seconds / 4))
         costs = self._measure(list(candidates.values()), seconds, progress)
         if costs and self._original:
-            self._vet_winners(self._original, candidates, costs, progress)
+            self._vet_winner(self._original, candidates, costs, progress)
         prices: dict[str, Cost | ClusterError] = {**costs, **self._failures}
         self._pool.trim(self.sessions)
         return [prices[entry.key] if isinstance(entry, Candidate) else entry for entry in entries]
@@ -139,6 +145,12 @@ class MeasuredCluster(Cluster):
     def _list_devices(self) -> list[Device]:
         devices: list[Device] = self._pool.call("devices")
         return devices
+
+    def _timing_seconds(self, entries: Sequence[Candidate | ClusterError]) -> float:
+        if self.timing_seconds is not None:
+            return self.timing_seconds
+        steps = (min(self._pool.first_steps.get(e.key, [0.0])) for e in entries if isinstance(e, Candidate))
+        return max(_TIMING_SECONDS, _ROUNDS * sum(steps))
 
     def _turn_to(self, step: Step) -> None:
         """Candidates are compared with the original at their own step."""
@@ -182,7 +194,7 @@ class MeasuredCluster(Cluster):
         except ModelError as error:
             return ClusterError(str(error))
         if is_late and candidate.key not in pool.first_steps.keys() | self._failures.keys():
-            return ClusterError("the time budget ran out before it was measured")
+            return ClusterError(_OUT_OF_TIME)
         self._load(candidate)
         return candidate
 
@@ -220,24 +232,28 @@ class MeasuredCluster(Cluster):
                 pool.unload(blamed)
         return {}
 
-    def _vet_winners(
+    def _vet_winner(
         self,
         original: Original,
         candidates: Mapping[str, Candidate],
         costs: dict[str, Cost],
         progress: Callable[[str], object],
     ) -> None:
-        """Only a candidate that may be chosen is worth the hard inputs. The first of several is the one to beat."""
+        """Only the fastest sound candidate is worth the hard inputs. The first of several is the one to beat."""
         first = next(iter(candidates))
         baseline = candidates[first] if len(candidates) > 1 and first in costs else None
-        for key, cost in costs.items():
-            if key == self._pool.original or (baseline and cost.step_seconds >= costs[first].step_seconds):
+        has_one_step = len(workload(original.module).steps) == 1  # else a slower one may still win overall
+        ranking = sorted(costs, key=lambda key: costs[key].step_seconds)
+        for key in ranking[: ranking.index(first)] if baseline and has_one_step else ranking:
+            if key == self._pool.original or candidates[key] is baseline:
                 continue
             progress("trying hard inputs")
             try:
                 if skipped := original.vet(self._pool, candidates[key], baseline, self.checking_seconds):
                     note = f"there was no time to try it on {skipped} of the hard inputs"
-                    costs[key] = attrs.evolve(cost, assumptions=(*cost.assumptions, note))
+                    costs[key] = attrs.evolve(costs[key], assumptions=(*costs[key].assumptions, note))
+                if has_one_step:
+                    return
             except ClusterError as error:
                 self._failures[key] = error
 
