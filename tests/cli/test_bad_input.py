@@ -191,6 +191,16 @@ def test_a_wrong_option(options, cause):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize("command", ["opt -o out.pmir", "cost"])
+def test_an_op_with_no_kernel_on_the_described_hardware(command):
+    attributes = '{T=float32, reduction="sum", num_devices=1, shared_name="s"}'
+    Path("in.pmir").write_text(f"x = Placeholder() {{dtype=float32, shape=[2]}}\ny = NcclAllReduce(x) {attributes}")
+    refused = invoke(f"{command} in.pmir --devices CPU:0")
+    assert refused.exit_code == 1 and all(word in refused.stderr for word in ("in.pmir", "'y'", "NcclAllReduce"))
+    assert not Path("out.pmir").exists()
+    succeeds(f"{command} in.pmir")
+
+
 def test_tags_for_a_file_that_has_no_choice():
     assert "model.pb is no SavedModel" in fails("show model.pb --tags train", 2)
 
@@ -235,6 +245,7 @@ OWN = f'{CPU}profile = "own"\n[profiles.own]\n'
         (CPU + CPU, "'CPU:0' is listed twice"),
         (f'{CPU}profile = "quick"', "there is no profile 'quick'"),
         (f'{OWN}cores = "two"', "profiles.own: 'cores' must be a whole number"),
+        (f'{CPU}profile = "bare"\n[profiles.bare]\ntype = "CPU"', "'bare' has no rate"),
         (f"{OWN}cores = 0", "profiles.own: 'cores' must be > 0"),
         (f"{OWN}memory = 1e9", "did you mean 'memory_bytes'?"),
         (f"{OWN}step_seconds = nan", "'step_seconds' must be"),

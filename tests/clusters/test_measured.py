@@ -65,6 +65,15 @@ def test_wrong_and_failing_candidates_are_dropped(compare):
     assert "bad : Tensor had" in str(failing) and len(str(failing)) < 200
 
 
+def test_a_candidate_that_ties_meets_the_hard_inputs_too(compare, monkeypatch):
+    def race(expected, *_):
+        return {key: Cost(1 + n / 100, noise_seconds=0.1, is_measured=True) for n, key in enumerate(expected)}
+
+    monkeypatch.setattr("passman.clusters.measured.cluster.race", race)
+    _, tied = compare(traced(lambda x: x / x), traced(tf.ones_like))
+    assert "answers differ from the original's on " in str(tied)
+
+
 def test_an_op_that_tensorflow_lacks_is_not_blamed_on_the_inputs(compare):
     module = traced(tf.square)
     graph = attrs.evolve(module.graph, nodes=(*module.graph.nodes, ir.Node("custom", "Unheard")))

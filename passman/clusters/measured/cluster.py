@@ -243,10 +243,11 @@ class MeasuredCluster(Cluster):
         first = next(iter(candidates))
         baseline = candidates[first] if len(candidates) > 1 and first in costs else None
         has_one_step = len(workload(original.module).steps) == 1  # else a slower one may still win overall
-        ranking = sorted(costs, key=lambda key: costs[key].step_seconds)
-        for key in ranking[: ranking.index(first)] if baseline and has_one_step else ranking:
+        for key in sorted(costs, key=lambda key: costs[key].step_seconds):
             if key == self._pool.original or candidates[key] is baseline:
                 continue
+            if baseline and has_one_step and costs[first].beats(costs[key]):  # a tie may be kept, but no loss
+                return
             progress("trying hard inputs")
             try:
                 if skipped := original.vet(self._pool, candidates[key], baseline, self.checking_seconds):
