@@ -30,6 +30,7 @@ def main(folder: Path) -> bool:
     met = [
         run("speed_up.py", zoo, "--chart", folder / "speed-up.svg"),
         *(run("oracle.py", check, zoo) for check in ("accuracy", "memory", "repricing")),
+        run("start_up.py"),
         run("load.py", zoo / "deep_100000.pb"),
         run("place.py", zoo / "densenet201_train.pb", zoo / "deep_100000.pb"),
         run("place_by_cost.py"),

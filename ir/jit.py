@@ -1,29 +1,30 @@
-"""How passman compiles its Numba kernels.
+"""How passman runs its kernels: as plain Python while they have little to do, and compiled by Numba after that.
 
-Importing this module imports Numba, which takes a moment. Code on the path of `passman --help` and
-`passman passes` therefore imports kernel modules inside the function that needs them.
+Importing Numba takes longer than optimising a small model, and compiling a kernel longer still. So a kernel must mean
+the same both ways: it may not count on integers widening, nor on an error for a division by zero.
 """
 
 import contextlib
 import functools
-import os
-import stat
-import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
-from numba.core import event
-
-from passman.ir.kernel_cache import KernelCache
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The array elements that a kernel may be given, over all its calls, before it is compiled: 0.3 s of Python at most.
+# Work is counted and not timed, so that a run can be repeated exactly.
+PATIENCE = 300_000
+_CALL, _RECORD = 20, 30  # what a call and a row of a record array count for
+
+listeners: list[Callable[[], object]] = []  # told when a kernel has to be compiled, rather than loaded from disk
+
 
 def kernel(function: F) -> F:
-    """Compile `function` on first use and keep the machine code on disk."""
-    return _compile(function)
+    """Compile `function` once that pays, and keep the machine code on disk."""
+    return cast(F, Kernel(function))
 
 
 def borrowing_kernel(function: F) -> F:
@@ -32,43 +33,63 @@ def borrowing_kernel(function: F) -> F:
     Numba otherwise counts references to every array argument, atomically, on each call that it cannot simplify.
     That outweighs the work of a small kernel which is called once per edge.
     """
-    return _compile(function, _nrt=False)
+    return cast(F, Kernel(function, _nrt=False))
+
+
+def searching_kernel(function: F) -> F:
+    """A kernel that is always compiled, because its work is far more than the size of its arguments suggests."""
+    return cast(F, Kernel(function, work=PATIENCE))
 
 
 @contextlib.contextmanager
 def announcing(announce: Callable[[], object]) -> Iterator[None]:
-    """Call `announce` when the first kernel has to be compiled, rather than loaded from disk."""
-    once = functools.cache(announce)
-
-    class Listener(event.Listener):  # type: ignore[misc]  # Numba is untyped
-        def on_start(self, event: event.Event) -> None:
-            once()
-
-        def on_end(self, event: event.Event) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Listener()):
+    """Call `announce` when the first kernel has to be compiled."""
+    listeners.append(once := functools.cache(announce))
+    try:
         yield
+    finally:
+        listeners.remove(once)
 
 
-def _compile(function: F, **options: bool) -> F:
-    compiled = numba.njit(nogil=True, **options)(function)
-    try:
-        compiled._cache = KernelCache(function)
-    except RuntimeError:  # Numba can write neither beside the source nor under the user's home
-        numba.config.CACHE_DIR = _private_folder()
-        if numba.config.CACHE_DIR:
-            compiled._cache = KernelCache(function)
-    return cast(F, compiled)
+class _Thread(threading.local):
+    is_interpreting = False
 
 
-def _private_folder() -> str:
-    """A lasting temporary folder, or nothing. Code is loaded from it, so it must be this user's alone."""
-    try:
-        folder = Path(tempfile.gettempdir(), f"passman-kernels-{os.getuid()}")
-        folder.mkdir(mode=0o700, exist_ok=True)
-        found = folder.lstat()
-    except (OSError, AttributeError):  # Windows has no getuid
-        return ""
-    is_private = found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700
-    return str(folder) if is_private and os.access(folder, os.W_OK) else ""
+_thread = _Thread()
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., Any], work: int = 0, **options: bool) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func, self._work, self._options = function, work, options
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        from passman.ir.kernel_cache import cached_dispatcher  # it imports Numba
+
+        return cached_dispatcher(self.py_func, listeners, **self._options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba takes this for where compiled code calls it, a user's too."""
+        return self.compiled._numba_type_
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if _thread.is_interpreting:  # the kernel that calls this one has counted the work
+            return self.py_func(*arguments, **keywords)
+        if self._work < PATIENCE:
+            self._work += _CALL + _elements((*arguments, *keywords.values()))
+        if self._work >= PATIENCE:
+            return self.compiled(*arguments, **keywords)
+        try:
+            _thread.is_interpreting = True
+            result = self.py_func(*arguments, **keywords)
+        finally:
+            _thread.is_interpreting = False
+        return result.item() if isinstance(result, np.generic) else result  # as Numba gives it
+
+
+def _elements(value: object) -> int:
+    if isinstance(value, tuple):
+        return sum(map(_elements, value))
+    return value.size * (_RECORD if value.dtype.names else 1) if isinstance(value, np.ndarray) else 0

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 import attrs
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -71,6 +70,10 @@ class DType(enum.Enum):
     @property
     def numpy(self) -> np.dtype[Any] | None:
         """NumPy's equivalent, if it has one. Strings are `bytes` in an object array, and bfloat16 is ml_dtypes'."""
+        if self is DType.BFLOAT16:
+            import ml_dtypes  # slow to import, and seldom needed
+
+            return np.dtype(ml_dtypes.bfloat16)
         return _NUMPY.get(self)
 
     @property
@@ -89,10 +92,9 @@ class DType(enum.Enum):
 
 _PLAIN = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 _NUMPY: dict[DType, np.dtype[Any]] = {DType(name): np.dtype(name) for name in _PLAIN.split()}
-_NUMPY[DType.BFLOAT16] = np.dtype(ml_dtypes.bfloat16)
 _ITEMSIZE = (
     {t: 1 for t in DType if t not in (DType.STRING, DType.RESOURCE, DType.VARIANT)}
-    | {DType.QINT16: 2, DType.QUINT16: 2, DType.QINT32: 4}
+    | {DType.BFLOAT16: 2, DType.QINT16: 2, DType.QUINT16: 2, DType.QINT32: 4}
     | {t: numpy.itemsize for t, numpy in _NUMPY.items()}
 )
 _NUMPY[DType.STRING] = np.dtype(object)

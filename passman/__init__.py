@@ -1,44 +1,25 @@
-"""A pass manager for TensorFlow graphs."""
+"""A pass manager for TensorFlow graphs.
 
-from passman import ir
-from passman.base import BodyPass, Pass, Property, option
-from passman.clusters import Cluster, ClusterError, Cost
-from passman.instruments import Instrument
-from passman.ir import ModelError, PassmanError, UsageError, read, write
-from passman.manager import Context, PassManager
-from passman.pipelines import BestOf, IfMeasured, KeepIfCheaper, PassLike, Repeat, Sequence, pipeline
-from passman.registry import load_cluster
-from passman.remarks import Reason, Remark
-from passman.results import PassError, Record, Result
+Its names are imported on first use, so that the command can take charge of Ctrl-C before anything slow happens.
+"""
 
-__all__ = [
-    "BestOf",
-    "BodyPass",
-    "Cluster",
-    "ClusterError",
-    "Context",
-    "Cost",
-    "IfMeasured",
-    "Instrument",
-    "KeepIfCheaper",
-    "ModelError",
-    "Pass",
-    "PassError",
-    "PassLike",
-    "PassManager",
-    "PassmanError",
-    "Property",
-    "Reason",
-    "Record",
-    "Remark",
-    "Repeat",
-    "Result",
-    "Sequence",
-    "UsageError",
-    "ir",
-    "load_cluster",
-    "option",
-    "pipeline",
-    "read",
-    "write",
-]
+import importlib
+import importlib.util
+
+TYPE_CHECKING = False  # `typing` is itself slow to import
+if TYPE_CHECKING:
+    from passman.api import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name.isidentifier() and importlib.util.find_spec(submodule := f"{__name__}.{name}"):
+            return importlib.import_module(submodule)
+        if name == "__all__" or not name.startswith("_"):
+            api = importlib.import_module(f"{__name__}.api")
+            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")

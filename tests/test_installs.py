@@ -54,7 +54,7 @@ def test_the_wheel_optimises_a_model_elsewhere_without_tensorflow(wheel, tmp_pat
     for name in ("ir", "passes", "tensorflow"):  # a user's own modules, and one that is not to be had
         (tmp_path / "work" / f"{name}.py").write_text("raise SystemExit('imported ' + __name__)")
     script = "from passman import cli, ir, passes; print(ir.__file__, passes.__file__); cli.main()"
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site"), "NUMBA_DISABLE_JIT": "1"}  # nothing is cached
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     said = python("-c", script, "opt", EXAMPLE, "-o", "out.pb", cwd=tmp_path / "work", env=environment)
     assert said.count(str(tmp_path / "site")) == 2
     assert len(ir.read(tmp_path / "work" / "out.pb").graph) < len(ir.read(EXAMPLE).graph)
@@ -64,7 +64,7 @@ def test_the_wheel_optimises_a_model_elsewhere_without_tensorflow(wheel, tmp_pat
 def test_kernels_run_when_neither_the_installation_nor_the_home_is_writable(is_shared, tmp_path):
     """A file where a folder should be stops even root. A cache that others can write to must not be used."""
     (tmp_path / "__pycache__").touch()
-    (tmp_path / "job.py").write_text("from passman.ir.jit import kernel\nprint(kernel(lambda x: x + 1)(1))")
+    (tmp_path / "job.py").write_text("from passman.ir.jit import kernel\nprint(kernel(lambda x: x + 1).compiled(1))")
     cache = tmp_path / f"passman-kernels-{os.getuid()}"
     if is_shared:
         cache.mkdir()

@@ -5,6 +5,7 @@ adjacent indices: `edge + OUT` in its source's list and `edge + IN` in its targe
 `arc & 1` is its side, and one piece of code walks the graph in either direction.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -21,23 +22,29 @@ NONE = wide(-1)
 OUT, IN = 0, 1
 MAX_NODES = MAX_EDGES = 10**9  # arcs are indexed by int32
 
-NODE = np.dtype(
-    [
-        ("label", np.int64),
-        ("before", np.int32),
-        ("after", np.int32),
-        ("merged_into", np.int32),  # itself while it lives, NONE once removed
-        ("degree", np.int32),
-        ("hits", np.int32),  # arcs by which a search came here, negative going backward; 0 between searches
-        ("via", np.int32),  # the node from which it first came
-    ],
-    align=True,
+
+class _Row(np.void):  # type: ignore[misc]  # NumPy allows it: its own `record` is the same, but several times slower
+    __setattr__ = np.void.__setitem__  # type: ignore[assignment]
+
+
+def record(**fields: type[np.generic]) -> np.dtype[Any]:
+    """The dtype of rows whose fields are attributes, in Python as in Numba."""
+    for name in fields:
+        setattr(_Row, name, property(operator.itemgetter(name)))
+    return np.dtype((_Row, np.dtype(list(fields.items()), align=True)))
+
+
+NODE = record(
+    label=np.int64,
+    before=np.int32,
+    after=np.int32,
+    merged_into=np.int32,  # itself while it lives, NONE once removed
+    degree=np.int32,
+    hits=np.int32,  # arcs by which a search came here, negative going backward; 0 between searches
+    via=np.int32,  # the node from which it first came
 )
-ARC = np.dtype([("far", np.int32), ("next", np.int32), ("previous", np.int32)], align=True)
-COUNTS = np.dtype(
-    [("ids", np.int64), ("nodes", np.int64), ("edges", np.int64), ("used_arcs", np.int64), ("free_edge", np.int64)],
-    align=True,
-)
+ARC = record(far=np.int32, next=np.int32, previous=np.int32)
+COUNTS = record(ids=np.int64, nodes=np.int64, edges=np.int64, used_arcs=np.int64, free_edge=np.int64)
 
 
 class DagState(NamedTuple):

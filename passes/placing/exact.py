@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from passman.ir.index import Ids
-from passman.ir.jit import kernel
+from passman.ir.jit import kernel, searching_kernel
 from passman.partitioning.pricing import transfer_seconds
 from passman.partitioning.problem import Problem
 from passman.passes.placing.coarsening import Level
@@ -37,7 +37,7 @@ def best_of_all(problem: Problem, level: Level, incumbent: Ids, trials: float) -
     return _search(problem, level, turns, device, incumbent, float(trials)) if len(turns) else incumbent
 
 
-@kernel
+@searching_kernel
 def _search(problem: Problem, level: Level, turns: Ids, device: Ids, incumbent: Ids, trials: float) -> Ids:
     best, depth, assignment = score(problem, incumbent), 0, incumbent.copy()
     while depth >= 0 and trials > 0:

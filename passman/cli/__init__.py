@@ -62,15 +62,16 @@ def _cause(error: Exception) -> str:
 
 @contextlib.contextmanager
 def _unwinding_when_terminated() -> Iterator[None]:
-    """Let SIGTERM end a command as Ctrl-C does, so that drafts are removed and workers stopped."""
+    """Let Ctrl-C and SIGTERM end a command by an exception, so that drafts are removed and workers stopped."""
     if threading.current_thread() is not threading.main_thread():  # no other may set a handler
         yield
         return
-    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
+    with contextlib.ExitStack() as restore:
+        earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        restore.callback(signal.signal, signal.SIGTERM, earlier)
+        if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
+            restore.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
         yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

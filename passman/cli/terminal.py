@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Column, Table
 from rich.text import Text
 
+from passman.ir.jit import announcing
 from passman.wording import one_line, plain
 
 _FIRST_RUN = "Compiling passman's own kernels, which can take a minute. Later runs reuse them."
@@ -73,14 +74,6 @@ def progress(total: int | None = None) -> Iterator[Callable[[str, float], None]]
     columns = (SpinnerColumn(), TimeElapsedColumn(), *bar, TextColumn("{task.description}", markup=False))
     console = Console(stderr=True)
     display = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with display, _announcing_kernels(console):
+    with display, announcing(lambda: console.is_terminal and console.print(Text(_FIRST_RUN, "dim"))):
         task = display.add_task("", total=total)
         yield lambda text, advance: display.update(task, description=plain(text)[:100], advance=advance)
-
-
-def _announcing_kernels(console: Console) -> contextlib.AbstractContextManager[None]:
-    if not console.is_terminal:
-        return contextlib.nullcontext()
-    from passman.ir.jit import announcing  # it imports Numba
-
-    return announcing(lambda: console.print(Text(_FIRST_RUN, "dim")))

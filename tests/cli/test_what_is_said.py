@@ -96,8 +96,8 @@ def test_lines_fit_the_terminal(example, terminal, line):
 
 
 def test_compiling_kernels_is_announced_once(example, terminal):
-    kernels = "import numba\ndef slow(module):\n    for n in (1, 1.0): numba.njit(lambda x: x)(n)\n    return module"
-    Path("slow.py").write_text(kernels)
+    lines = ["from passman.ir import jit", "def slow(module):", "    for n in (1, 1.0):"]
+    Path("slow.py").write_text("\n".join([*lines, "        jit.kernel(lambda x: x).compiled(n)", "    return module"]))
     assert invoke("opt example.pb -o out.pb -p slow.py").stderr.count("own kernels") == 1
     assert "own kernels" not in invoke("opt example.pb -o out.pb -p none").stderr
 

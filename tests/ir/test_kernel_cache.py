@@ -38,7 +38,7 @@ def run(tmp_path, monkeypatch):
     def run(source):
         (tmp_path / "callee.py").write_text(source)
         importlib.invalidate_caches()
-        outer = importlib.import_module("caller").outer
+        outer = importlib.import_module("caller").outer.compiled
         answer = outer(sys.modules["callee"].Pair(first=2, second=3))
         del sys.modules["caller"], sys.modules["callee"]
         return answer, bool(outer.stats.cache_hits)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from passman.ir.cycles import DagState, kernels
-from passman.ir.cycles.state import Records, wide
+from passman.ir.cycles.state import Records, record, wide
 from passman.ir.index import Edges, Ids
 from passman.ir.jit import borrowing_kernel, kernel
 from passman.passes.xla.marking.resources import READS, WRITES, Effects, extend_paths, would_reorder
@@ -26,15 +26,12 @@ SEVERAL = -3  # in a digest
 SHAPE_CONSUMER = 1  # merged first, so that only a shape leaves the group and not the tensor
 SINK, COUNTER = 2, 3  # merged last: they would chain together unrelated work
 
-GROUP = np.dtype(
-    [
-        ("size", np.int32),  # 0 for what is no candidate
-        ("degree", np.int32),  # the edges of all members
-        ("next_member", np.int32),  # a circular list
-        ("role", np.uint8),
-        ("effects", np.uint8),
-    ],
-    align=True,
+GROUP = record(
+    members=np.int32,  # 0 for what is no candidate
+    degree=np.int32,  # the edges of all members
+    next_member=np.int32,  # a circular list
+    role=np.uint8,
+    effects=np.uint8,
 )
 
 
@@ -54,7 +51,7 @@ def contract_all(dag: DagState, edges: Edges, groups: Groups) -> Ids:
     count = len(edges.in_start) - 1
     crossing, stack = np.empty(len(edges.source), np.int32), np.empty(count, np.int32)
     for e in range(len(edges.source)):
-        if groups.rows[edges.source[e]].size:
+        if groups.rows[edges.source[e]].members:
             _note_predecessor(groups, wide(edges.target[e]), wide(edges.source[e]))
     phase, changed = wide(0), False
     while phase <= 2 or changed:
@@ -70,11 +67,11 @@ def contract_all(dag: DagState, edges: Edges, groups: Groups) -> Ids:
 def _sweep(dag: DagState, edges: Edges, groups: Groups, phase: int, crossing: Ids, stack: Ids) -> bool:
     rows, changed = groups.rows, False
     for vertex in kernels.topological_order(dag)[::-1]:
-        if rows[vertex].size == 0:
+        if rows[vertex].members == 0:
             continue
         for successor in kernels.successors(dag, wide(vertex)):
             first, second = kernels.find(dag, wide(vertex)), kernels.find(dag, wide(successor))
-            if first != second and rows[second].size and _is_due(rows, first, second, phase):
+            if first != second and rows[second].members and _is_due(rows, first, second, phase):
                 changed |= _try_merge(dag, edges, groups, first, second, crossing, stack)
     return changed
 
@@ -89,7 +86,8 @@ def _is_due(rows: Records, first: int, second: int, phase: int) -> bool:
 @borrowing_kernel
 def _try_merge(dag: DagState, edges: Edges, groups: Groups, first: int, second: int, crossing: Ids, stack: Ids) -> bool:
     rows, traits = groups.rows, groups.traits
-    if rows[first].size + rows[second].size > groups.max_size or not _are_alike(traits, groups.digest, first, second):
+    is_too_large = rows[first].members + rows[second].members > groups.max_size
+    if is_too_large or not _are_alike(traits, groups.digest, first, second):
         return False
     count = 0
     if rows[first].effects & WRITES or rows[second].effects & READS:
@@ -104,7 +102,7 @@ def _try_merge(dag: DagState, edges: Edges, groups: Groups, first: int, second: 
     _share_traits(edges, dag, groups, first, second, survivor)
     _share_traits(edges, dag, groups, second, first, survivor)
     kept, merged = rows[survivor], rows[first + second - survivor]
-    kept.size += merged.size
+    kept.members += merged.members
     kept.degree += merged.degree
     kept.effects |= merged.effects
     kept.role = 0

@@ -58,7 +58,7 @@ class _Borders:
         self._edges = edges = index.edges(self._graph)
         group, groups = grouping.group, grouping.groups
         self._sizes = effective_sizes(self._graph, group)
-        is_candidate = groups.rows["size"][group] > 0
+        is_candidate = groups.rows["members"][group] > 0
         between = is_candidate[edges.source] & is_candidate[edges.target] & (group[edges.source] != group[edges.target])
         border = np.flatnonzero(between)
         source, target = edges.source[border], edges.target[border]
@@ -102,7 +102,7 @@ class _Borders:
             return reasons.RESOURCE_ORDER, self._resource_pair
         if any(_clash(inputs[trait], each[trait]) for trait in (HOST, ACCELERATOR) for each in (ours, theirs)):
             return reasons.REMOTE_INPUT, lambda _: "both would then wait for an input from another device"
-        if groups.rows["size"][first] + groups.rows["size"][second] > groups.max_size:
+        if groups.rows["members"][first] + groups.rows["members"][second] > groups.max_size:
             return reasons.MAX_SIZE, lambda _: f"together they would exceed the maximum of {groups.max_size} nodes"
         return reasons.CYCLE, self._cycle
 

@@ -33,7 +33,7 @@ def group_candidates(body: Body, candidates: Mask, devices: Column[DeviceName], 
     effects = index.kinds(graph).map(lambda node: resources.effect(body.module, node, policy.tensor_lists), np.uint8)
 
     rows = np.zeros(len(dag), GROUP)
-    rows["size"][:count] = candidates
+    rows["members"][:count] = candidates
     rows["degree"][:count] = np.diff(edges.in_start) + np.diff(edges.out_start)
     rows["next_member"] = np.arange(len(dag))
     rows["role"][:count] = _roles(graph)
