@@ -73,7 +73,7 @@ class DType(enum.Enum):
         if self is DType.BFLOAT16:
             import ml_dtypes  # slow to import, and seldom needed
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
         return _NUMPY.get(self)
 
     @property

@@ -20,6 +20,7 @@ from passman.ir.origins import PRODUCER, Origin, producer_of
 from passman.ir.tensor import Tensor
 from passman.ir.wire import schema
 from passman.ir.wire.schema import Message
+from passman.ir.wire.weights import Chunks, Weights
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 DAMAGED = "it is damaged, or its messages nest more than 100 deep"
@@ -105,45 +106,61 @@ def from_bytes(
 ) -> Module:
     """The module in a serialized message. `tags` chooses among a SavedModel's MetaGraphs."""
     try:
-        return from_message(schema.shallow(container.value).FromString(data), Form(container), None, tags, custom_ops)
+        return from_message(*parse_shallow(data, container), Form(container), None, tags, custom_ops)
     except DecodeError as error:
         raise ModelError(f"{DAMAGED}: {error}") from error
 
 
 def to_bytes(module: Module, container: Container = Container.GRAPH_DEF) -> bytes:
     """The module as a serialized message. Equal modules give equal bytes."""
+    return b"".join(to_chunks(module, container))
+
+
+def to_chunks(module: Module, container: Container) -> Chunks:
+    """`to_bytes` in parts, which share the module's weights."""
     if sum(index.forms(body.graph).map(_weight_bytes, int).sum() for body in module.bodies()) > MAX_MESSAGE_BYTES:
         raise ModelError(_TOO_LARGE)  # before gigabytes are copied
-    origin = origin_of(module)
+    origin, weights = origin_of(module), Weights()
     message, position = _shell(origin, container)
     if container is Container.GRAPH_DEF:
-        graph_def.put_module(module, message)
+        graph_def.put_module(module, message, weights)
     else:
         meta = message if container is Container.META_GRAPH else message.meta_graphs[position]
-        meta_graph.put_module(module, meta, origin.signatures)
+        meta_graph.put_module(module, meta, origin.signatures, weights)
     try:
-        data = bytes(message.SerializeToString(deterministic=True))
+        chunks = weights.put_into(message.SerializeToString(deterministic=True), container.value)
     except (EncodeError, ValueError):
-        data = None
-    if data is None or len(data) > MAX_MESSAGE_BYTES:
+        chunks = None
+    if chunks is None or sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
         raise ModelError(_TOO_LARGE)
-    return data
+    return chunks
+
+
+def parse_shallow(data: bytes, container: Container) -> tuple[Message, Weights]:
+    weights = Weights()
+    return schema.shallow(container.value).FromString(weights.taken_from(data, container.value)), weights
 
 
 def from_message(
-    message: Message, form: Form, path: Path | None, tags: Collection[str] | None, custom_ops: Iterable[OpDef]
+    message: Message,
+    weights: Weights,
+    form: Form,
+    path: Path | None,
+    tags: Collection[str] | None,
+    custom_ops: Iterable[OpDef],
 ) -> Module:
     ops, position = {op.name: op for op in custom_ops}, 0
     if form.container is Container.GRAPH_DEF:
-        module = graph_def.take_module(message, ops)
+        module = graph_def.take_module(message, ops, weights)
     elif form.container is Container.META_GRAPH:
-        module = meta_graph.take_module(message, ops)
+        module = meta_graph.take_module(message, ops, weights)
     else:
         position = _choose(message.meta_graphs, tags)
-        module = meta_graph.take_module(message.meta_graphs[position], ops)
+        module = meta_graph.take_module(message.meta_graphs[position], ops, weights)
     meta = message.meta_graphs[position] if form.container is Container.SAVED_MODEL else message
     producer = (meta if form.container is Container.GRAPH_DEF else meta.graph_def).versions.producer
-    shell, is_folder = message.SerializeToString(), path is not None and path.is_dir()
+    shell = b"".join(weights.put_into(message.SerializeToString(), form.container.value))  # it may hold other graphs
+    is_folder = path is not None and path.is_dir()
     origin = ModuleOrigin(form, shell, position, module.graph.signatures, path, is_folder, producer=producer)
     return attrs.evolve(module, origin=origin)
 

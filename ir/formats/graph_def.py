@@ -17,10 +17,11 @@ from passman.ir.module import Module
 from passman.ir.ops import OpDef
 from passman.ir.wire.op_defs import decode_op
 from passman.ir.wire.schema import Message
+from passman.ir.wire.weights import Weights
 
 
 @bulk_allocation()
-def take_module(message: Message, custom_ops: Mapping[str, OpDef]) -> Module:
+def take_module(message: Message, custom_ops: Mapping[str, OpDef], weights: Weights) -> Module:
     """Move the nodes and functions of a shallow GraphDef into a module. The message keeps all else."""
     library = message.library
     definitions: dict[str, OpDef] = {}
@@ -32,7 +33,7 @@ def take_module(message: Message, custom_ops: Mapping[str, OpDef]) -> Module:
     def op(name: str) -> OpDef | None:
         return definitions.get(name) or facts.op(name) or custom_ops.get(name)
 
-    reader, functions = NodeReader(op), {}
+    reader, functions = NodeReader(op, weights), {}
     for function, definition in zip(library.function, definitions.values(), strict=True):
         with _inside(definition.name):
             functions[definition.name] = read_function(function, definition, reader, op)
@@ -55,9 +56,9 @@ def take_module(message: Message, custom_ops: Mapping[str, OpDef]) -> Module:
 
 
 @bulk_allocation()
-def put_module(module: Module, message: Message) -> None:
+def put_module(module: Module, message: Message, weights: Weights) -> None:
     """Add a module's nodes and functions to a shallow GraphDef."""
-    writer = NodeWriter(module.op)
+    writer = NodeWriter(module.op, weights)
     for node in module.graph:
         writer.write(node, message.node, spell_in_graph, Value.parse)
     for function in module.functions.values():

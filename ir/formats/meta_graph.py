@@ -18,16 +18,17 @@ from passman.ir.types import Shape
 from passman.ir.wire.attributes import DTYPE_CODES, decode_shape, encode_shape
 from passman.ir.wire.op_defs import decode_op
 from passman.ir.wire.schema import Message
+from passman.ir.wire.weights import Weights
 
 # The signatures that stand for what a loader runs and feeds.
 SAVE, RESTORE, ASSETS = (f"{INTERNAL}{name}" for name in ("save", "restore", "assets"))
 _PREDICT = "tensorflow/serving/predict"
 
 
-def take_module(meta: Message, custom_ops: Mapping[str, OpDef]) -> Module:
+def take_module(meta: Message, custom_ops: Mapping[str, OpDef], weights: Weights) -> Module:
     """Move the graphs of a shallow MetaGraph into a module. The message keeps all else."""
     listed = {op.name: decode_op(op) for op in meta.meta_info_def.stripped_op_list.op if not facts.op(op.name)}
-    module = graph_def.take_module(meta.graph_def, {**listed, **custom_ops})
+    module = graph_def.take_module(meta.graph_def, {**listed, **custom_ops}, weights)
 
     named: defaultdict[str | None, list[str]] = defaultdict(list, {None: list(references.possible_names(meta))})
 
@@ -46,9 +47,9 @@ def take_module(meta: Message, custom_ops: Mapping[str, OpDef]) -> Module:
     return attrs.evolve(module.with_graphs(graphs), exported_functions=frozenset(exported), presumed_fetches=presumed)
 
 
-def put_module(module: Module, meta: Message, signatures_read: Mapping[str, Signature]) -> None:
+def put_module(module: Module, meta: Message, signatures_read: Mapping[str, Signature], weights: Weights) -> None:
     """Add a module's graphs to a shallow MetaGraph, and bring its references up to date."""
-    graph_def.put_module(module, meta.graph_def)
+    graph_def.put_module(module, meta.graph_def, weights)
     exports = {body.name: body.graph.exports for body in module.bodies()}
     references.rename_all(meta, lambda function, node: exports.get(function, {}).get(node, node), module.graph.ids)
     for name in references.possible_names(meta):

@@ -13,8 +13,9 @@ from passman.ir.errors import ModelError
 from passman.ir.graph import NO_DEVICE, Node, Value
 from passman.ir.ops import OpDef
 from passman.ir.origins import NodeOrigin
-from passman.ir.wire.attributes import decode_entry, encode_entries
+from passman.ir.wire.attributes import decode_entry, encode_entries, encode_entry
 from passman.ir.wire.schema import Message
+from passman.ir.wire.weights import Weights, is_large
 
 OpLookup: TypeAlias = Callable[[str], OpDef | None]
 
@@ -33,9 +34,10 @@ class Memo(dict[Any, Any]):
 class NodeReader:
     """Decodes the nodes of one file, sharing equal attribute sets."""
 
-    def __init__(self, op: OpLookup) -> None:
+    def __init__(self, op: OpLookup, weights: Weights) -> None:
         self._op = op
         self._entries = Memo(decode_entry)
+        self._entries.update({stub: (name, tensor, None) for stub, (name, tensor) in weights.by_stub.items()})
         self._forms = Memo(self._decode_form)
         self._devices = Memo(lambda text: DeviceName.parse(text) if text else NO_DEVICE)
 
@@ -91,8 +93,8 @@ class NodeReader:
 class NodeWriter:
     """Encodes the nodes of one module, each distinct attribute set once."""
 
-    def __init__(self, op: OpLookup) -> None:
-        self._op = op
+    def __init__(self, op: OpLookup, weights: Weights) -> None:
+        self._op, self._weights = op, weights
         self._entries: dict[tuple[str, int], list[bytes]] = {}
 
     def write(
@@ -111,13 +113,16 @@ class NodeWriter:
     def _attrs(self, node: Node) -> list[bytes]:
         key = node.op, id(node.attrs)
         if key not in self._entries:
-            definition = self._op(node.op)
+            defaults = definition.defaults if (definition := self._op(node.op)) else Attrs()
             try:
-                self._entries[key] = encode_entries(node.attrs, definition.defaults if definition else Attrs())
+                self._entries[key] = encode_entries(node.attrs, defaults, self._encode)
             except ModelError as error:
                 error.node = node.name
                 raise
         return self._entries[key]
+
+    def _encode(self, name: str, value: Attribute) -> bytes:
+        return self._weights.stub(name, value) if is_large(value) else encode_entry(name, value)
 
 
 def spell_in_graph(value: Value) -> str:

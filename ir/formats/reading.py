@@ -26,6 +26,7 @@ from passman.ir.formats.containers import (
     Form,
     from_message,
     origin_of,
+    parse_shallow,
 )
 from passman.ir.formats.graph_def import sinks
 from passman.ir.module import Module
@@ -34,6 +35,7 @@ from passman.ir.text import parse
 from passman.ir.wire import schema
 from passman.ir.wire.op_defs import decode_op
 from passman.ir.wire.schema import Message
+from passman.ir.wire.weights import Weights
 
 IR_SUFFIX = ".pmir"
 
@@ -62,11 +64,11 @@ def read(
     with _blaming(file):
         if file.name.lower().removesuffix(".gz").endswith(IR_SUFFIX):
             return _read_ir(file, custom_ops)
-        message, form = _parse(file)
+        message, weights, form = _parse(file)
         if form.container is Container.SAVED_MODEL and file.name not in SAVED_MODEL_FILES:
             form = attrs.evolve(form, is_lone=True)
         home = file.parent.resolve() if form.is_folder else file.parent.resolve() / file.name  # it may be a link
-        module = from_message(message, form, home.resolve(), tags, custom_ops)
+        module = from_message(message, weights, form, home.resolve(), tags, custom_ops)
         checkpoint = Checkpoint.find(checkpoint_prefix(home, is_folder=form.is_folder)) if form.has_checkpoint else None
         origin = attrs.evolve(origin_of(module), checkpoint=checkpoint, name="" if form.is_folder else file.name)
         return attrs.evolve(module, origin=origin)
@@ -139,15 +141,15 @@ def _read_ir(file: Path, custom_ops: Iterable[OpDef]) -> Module:
     return attrs.evolve(module, origin=origin)
 
 
-def _parse(file: Path) -> tuple[Message, Form]:
+def _parse(file: Path) -> tuple[Message, Weights, Form]:
     data, is_gzip = _contents(file)
     if _CONTROL_BYTE.search(data, 0, 65536):
-        message = _parse_binary(data, file)
-        return message, Form(Container(message.DESCRIPTOR.name), is_gzip=is_gzip)
+        message, weights = _parse_binary(data, file)
+        return message, weights, Form(Container(message.DESCRIPTOR.name), is_gzip=is_gzip)
     text = _text(data)
     container = _container_of_text(text)
     serialized = text_proto.parse(text, container.value).SerializeToString(deterministic=True)
-    return schema.shallow(container.value).FromString(serialized), Form(container, is_text=True, is_gzip=is_gzip)
+    return *parse_shallow(serialized, container), Form(container, is_text=True, is_gzip=is_gzip)
 
 
 def _contents(file: Path) -> tuple[bytes, bool]:
@@ -186,16 +188,16 @@ def _text(data: bytes) -> str:
         raise ModelError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
 
 
-def _parse_binary(data: bytes, file: Path) -> Message:
+def _parse_binary(data: bytes, file: Path) -> tuple[Message, Weights]:
     """Binary messages do not say what they are, so try each container, starting with the one that the name suggests."""
     likely = Container.META_GRAPH if ".meta" in file.suffixes else Container.GRAPH_DEF
     for container in dict.fromkeys([Container.SAVED_MODEL if file.name in SAVED_MODEL_FILES else likely, *Container]):
         try:
-            message = schema.shallow(container.value).FromString(data)
+            message, weights = parse_shallow(data, container)
         except DecodeError:
             continue
         if _holds_a_graph(message):
-            return message
+            return message, weights
     raise ModelError("it is cut short, or it is not a GraphDef, MetaGraph or SavedModel, in binary or in UTF-8 text")
 
 

@@ -20,13 +20,14 @@ from passman.ir.formats.containers import (
     ModuleOrigin,
     origin_of,
     shell_of,
-    to_bytes,
+    to_chunks,
 )
 from passman.ir.formats.losses import check_nothing_is_lost
 from passman.ir.formats.reading import IR_SUFFIX
 from passman.ir.formats.staging import staged, staged_together, writable
 from passman.ir.module import Module
 from passman.ir.text import to_text
+from passman.ir.wire.weights import Chunks
 
 _KERAS_METADATA = "keras_metadata.pb"
 _MODEL_PARTS = {*NOT_CARRIED, "variables", "assets", "assets.extra", "debug", _KERAS_METADATA}
@@ -54,12 +55,14 @@ def write(module: Module, path: str | os.PathLike[str], *, extra_files: Mapping[
         error.file = Path(path)
         raise
     if form.is_folder:
-        _write_folder(module, target, {SAVED_MODEL_FILES[form.is_text]: data, **extra_files})
+        _write_folder(
+            module, target, {SAVED_MODEL_FILES[form.is_text]: data} | {n: [each] for n, each in extra_files.items()}
+        )
     else:
         _write_file(module, target, data, _checkpoint_beside(module, Path(path), form))
 
 
-def _write_folder(module: Module, target: Path, files: Mapping[str, bytes]) -> None:
+def _write_folder(module: Module, target: Path, files: Mapping[str, Chunks]) -> None:
     checkpoint = origin_of(module).checkpoint
     with staged(target) as draft:
         draft.mkdir()
@@ -70,15 +73,20 @@ def _write_folder(module: Module, target: Path, files: Mapping[str, bytes]) -> N
             checkpoint.write(checkpoint.files_at(checkpoint_prefix(draft, is_folder=True)))
         for name, content in files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
+            _write_chunks(draft / name, content)
 
 
-def _write_file(module: Module, target: Path, data: bytes, beside: Mapping[str, Path]) -> None:
+def _write_file(module: Module, target: Path, data: Chunks, beside: Mapping[str, Path]) -> None:
     checkpoint = origin_of(module).checkpoint
     with staged_together([*beside.values(), target]) as drafts:
-        drafts[-1].write_bytes(data)
+        _write_chunks(drafts[-1], data)
         if checkpoint and beside:
             checkpoint.write(dict(zip(beside, drafts, strict=False)))
+
+
+def _write_chunks(file: Path, chunks: Chunks) -> None:
+    with file.open("wb") as stream:
+        stream.writelines(chunks)
 
 
 def _superseded(module: Module, folder: Path) -> list[Path]:
@@ -192,10 +200,10 @@ def _form_for(path: Path, origin: ModuleOrigin) -> Form:
     return Form(source.container, source.is_text, is_gzip)
 
 
-def _encode(module: Module, form: Form) -> bytes:
-    data = to_text(module).encode() if form.is_ir else to_bytes(module, form.container)
+def _encode(module: Module, form: Form) -> Chunks:
+    chunks: Chunks = [to_text(module).encode()] if form.is_ir else to_chunks(module, form.container)
     if form.is_text:
-        data = text_proto.to_text(data, form.container.value).encode()
-    if len(data) > MAX_MESSAGE_BYTES:
+        chunks = [text_proto.to_text(b"".join(chunks), form.container.value).encode()]
+    if sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
         raise ModelError("as text it is larger than 2 GB, and could not be read back; write it as binary")
-    return gzip.compress(data, compresslevel=6, mtime=0) if form.is_gzip else data
+    return [gzip.compress(b"".join(chunks), compresslevel=6, mtime=0)] if form.is_gzip else chunks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -67,10 +67,12 @@ def encode_entry(name: str, value: Attribute) -> bytes:
     return bytes(entry.SerializeToString(deterministic=True))
 
 
-def encode_entries(values: Attrs, defaults: Mapping[str, Any] = Attrs()) -> list[bytes]:
+def encode_entries(
+    values: Attrs, defaults: Mapping[str, Any] = Attrs(), encode: Callable[[str, Attribute], bytes] = encode_entry
+) -> list[bytes]:
     """An attribute map. A default that the file left out stays out, so that older versions of TensorFlow load it."""
     return [
-        values.spelling.get(name) or encode_entry(name, values[name])
+        values.spelling.get(name) or encode(name, values[name])
         for name in values
         if name in values.spelling
         or name not in defaults

@@ -74,6 +74,6 @@ def progress(total: int | None = None) -> Iterator[Callable[[str, float], None]]
     columns = (SpinnerColumn(), TimeElapsedColumn(), *bar, TextColumn("{task.description}", markup=False))
     console = Console(stderr=True)
     display = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with display, announcing(lambda: console.is_terminal and console.print(Text(_FIRST_RUN, "dim"))):
+    with display, announcing(lambda: console.print(Text(_FIRST_RUN, "dim")) if console.is_terminal else None):
         task = display.add_task("", total=total)
         yield lambda text, advance: display.update(task, description=plain(text)[:100], advance=advance)

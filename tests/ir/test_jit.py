@@ -53,7 +53,7 @@ def test_a_dag_gives_the_same_answers(both_ways, moves):
 def test_generated_modules_are_placed_compiled_and_priced_alike(both_ways, module):
     def optimise():
         manager = passman.PassManager("place,mark-for-compilation{min_size=1},encapsulate", VirtualCluster())
-        result = manager.run(ir.parse(str(module)))
+        result = manager.run(ir.parse(ir.to_text(module)))
         return str(result.module), result.cost_before, result.cost_after
 
     interpreted, compiled = both_ways(optimise)
