@@ -23,8 +23,8 @@ OUT, IN = 0, 1
 MAX_NODES = MAX_EDGES = 10**9  # arcs are indexed by int32
 
 
-class _Row(np.void):  # NumPy's own `record` is the same, but several times slower
-    __setattr__ = np.void.__setitem__  # type: ignore[assignment]
+class _Row(np.void):  # type: ignore[misc]  # NumPy allows it: its own `record` is the same, but several times slower
+    __setattr__ = np.void.__setitem__
 
 
 def record(**fields: type[np.generic]) -> np.dtype[Any]:
