@@ -104,7 +104,7 @@ def compose_transposes(edit: Editor, planted: bool = False):
     for node in _free(edit, "Transpose"):
         inner = _producer(edit, node, "Transpose")
         if inner and (p := _constant(edit, inner, 1)) is not None and (q := _constant(edit, node, 1)) is not None:
-            edit.update(node, inputs=(inner.inputs[0], edit.constant(q[p] if planted else p[q])))
+            edit.update(node, inputs=(inner.inputs[0], edit.constant(q[p] if planted else p[q], q.dtype)))
 
 
 def skip_middle_cast(edit: Editor, planted: bool = False):

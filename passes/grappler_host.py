@@ -20,6 +20,8 @@ class Host:
         item = v1.MetaGraphDef(graph_def=v1.GraphDef.FromString(data))
         item.collection_def["train_op"].node_list.value.extend(kept)  # this is how Grappler is told of fetches
         for node in item.graph_def.node:
+            if node.op == "Placeholder" and "shape" not in node.attr:  # it does not know the default
+                node.attr["shape"].shape.unknown_rank = True
             if node.name in fed and node.op != "Placeholder":
                 dtype = node.attr["dtype" if "dtype" in node.attr else "T"].type
                 item.signature_def["fed"].inputs[node.name].MergeFrom(v1.TensorInfo(name=node.name, dtype=dtype))

@@ -45,7 +45,7 @@ INTERNAL = {
     "DagState": "arcs counts first nodes queue",
     "Dump": "check folder unseen",
     "Editor": "new_functions",
-    "Failure": "cluster inputs kind",
+    "Failure": "cluster inputs is_loud kind standard",
     "Function": "origin",
     "Graph": "analyses with_same_edges",
     "Group": "is_transparent leaves may_undo number",

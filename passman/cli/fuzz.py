@@ -33,7 +33,7 @@ from passman.cli.terminal import progress, say
 @skip_option
 @tolerance_option
 @strict_option
-@click.option("--cluster", metavar="NAME|FILE.toml", help="The hardware. Default: a simulated CPU and GPU.")
+@click.option("--cluster", metavar="NAME|FILE.toml", help="The hardware. Default: a CPU with a GPU, and a slow CPU.")
 @click.option("--output", "-o", type=output_file, metavar="FILE.py", help="Write a failure here, as a pytest file.")
 def fuzz(
     passes: str,
@@ -51,7 +51,6 @@ def fuzz(
 ) -> None:
     """Check PASS on generated models, and shrink the first that it fails on. PASS may be a pipeline or a .py file."""
     from passman import ir, testing  # it imports Hypothesis
-    from passman.testing.checks import CLUSTER
 
     if output:
         check_test_path(output)
@@ -65,7 +64,7 @@ def fuzz(
                 examples=examples,
                 seconds=seconds,
                 seed=seed,
-                cluster=cluster or CLUSTER,
+                cluster=cluster,
                 progress=show,
                 model=ir.read(model) if model else None,
                 tolerance=tolerance,

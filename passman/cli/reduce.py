@@ -34,7 +34,7 @@ tolerance_option = click.option(
 strict_option = click.option(
     "--strict",
     is_flag=True,
-    help="Also require the same errors, and the same answers from infinities and NaN in any op.",
+    help="Judge as `passman compare` does: in stock sessions, with the same errors and no amplified rounding.",
 )
 
 

@@ -17,6 +17,7 @@ import tempfile
 import threading
 import time
 import weakref
+from collections.abc import Mapping
 from typing import IO, Any
 
 from passman.ir import PassmanError
@@ -40,13 +41,13 @@ class WorkerError(PassmanError):
 class Worker:
     """The parent's end. Each call runs a method of the worker's `Host`."""
 
-    def __init__(self, host: str = "passman.comparing.host:Host") -> None:
+    def __init__(self, host: str = "passman.comparing.host:Host", environment: Mapping[str, str] = {}) -> None:
         """`host` names the class, since importing it imports TensorFlow."""
         if importlib.util.find_spec("tensorflow") is None:
             raise WorkerError("running a model needs TensorFlow: pip install 'passman-tf[tensorflow]'")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=_supervise, args=(host, self._log, self._replies), daemon=True).start()
+        threading.Thread(target=_supervise, args=(host, environment, self._log, self._replies), daemon=True).start()
         started = self._replies.get()
         if isinstance(started, OSError):
             self._log.close()
@@ -115,10 +116,11 @@ def one_line(text: str) -> str:
     return line if len(line) <= _MESSAGE_LENGTH else f"{line[:_MESSAGE_LENGTH]}..."
 
 
-def _supervise(host: str, log: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
+def _supervise(host: str, settings: Mapping[str, str], log: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
     """Start the worker and pass on its replies. Linux ties a child's life to the thread that started it: this one."""
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({host!r})"]
     environment = {"TF_CPP_MIN_LOG_LEVEL": "2", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment |= settings
     try:  # in a session of its own, Ctrl-C reaches only the parent, which then stops it
         pipe = subprocess.PIPE
         process = subprocess.Popen(

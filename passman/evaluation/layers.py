@@ -49,8 +49,7 @@ def _taps(attrs: Attrs, x: Array, kernel: Sequence[int], fill: float) -> Iterato
         elif attrs["padding"] == "EXPLICIT":
             widths[axis] = attrs["explicit_paddings"][2 * _AXES[attrs["data_format"]][axis] :][:2]
         starts = size + sum(widths[axis]) - span + 1
-        require(taps > 0 and (starts > -stride or attrs["padding"] == "SAME"))
-        assume(starts > 0)
+        require(taps > 0 and starts > 0)  # if no window fits, a kernel fails, gives nothing, or gives its input
         cuts.append([slice(tap * dilation, tap * dilation + starts, stride) for tap in range(taps)])
     padded = np.pad(x, widths, constant_values=fill)
     return (padded[:, rows, columns] for rows, columns in itertools.product(*cuts))

@@ -21,7 +21,7 @@ from passman.ir.steps import STEP, public_signatures
 from passman.manager import PassManager
 from passman.pipelines import PassLike, pipeline
 from passman.results import PassError, Record
-from passman.testing.comparing import Comparison, is_compiled
+from passman.testing.comparing import Comparison
 from passman.testing.failure import Failure
 from passman.testing.generation.strategy import listed
 from passman.testing.inputs import Inputs, promised_step
@@ -31,6 +31,7 @@ from passman.testing.outcome import RunError
 
 CHECKS = ("valid", "interface", "xla", "answers", "deterministic", "idempotent")
 CLUSTER = "virtual{devices=[CPU:0,GPU:0]}"
+SLOW_CPU = 'virtual{devices=["CPU:0=slow"]}'  # on which compiling pays for the smallest module
 
 
 def check(
@@ -110,7 +111,7 @@ class Checker:
         is_claimed = has_changed and self.pass_.is_idempotent and "idempotent" in self.checks
         if is_claimed and case.attempt(result, "idempotent") != result:
             raise case.failure("idempotent", "claims to be idempotent, but changed its own result")
-        return Verdict(result, has_changed, doubt, case.in_tensorflow, case.in_tensorflow and is_compiled(result))
+        return Verdict(result, has_changed, doubt, case.in_tensorflow, case.was_compiled)
 
 
 @attrs.define(eq=False)
@@ -120,6 +121,7 @@ class _Case:
     inputs: Inputs
     result: Module | None = None
     in_tensorflow: bool = False
+    was_compiled: bool = False
 
     def failure(self, check: str, cause: str, kind: object = None) -> Failure:
         pass_, cluster, standard = self.checker.pass_, self.checker.cluster, self.checker.standard
@@ -153,7 +155,7 @@ class _Case:
             found = comparison.difference(self.inputs)
         except RunError as error:
             return error
-        self.in_tensorflow = comparison.in_tensorflow
+        self.in_tensorflow, self.was_compiled = comparison.in_tensorflow, comparison.was_compiled
         if found:
             self.inputs = found.inputs
             raise self.failure("answers", f"changed what the model does: {found.text}", found.is_error)

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from passman.comparing import rounding
+from passman.comparing.outcomes import THE_STEP
+from passman.comparing.worker import one_line
 from passman.ir import Module, index, sequencing, traits
 from passman.ir.traits import Trait
 from passman.testing import tensorflow_runs
@@ -38,6 +40,7 @@ class Difference:
 class Comparison:
     change: Change
     in_tensorflow: bool = attrs.field(default=False, init=False)  # whether it ran both modules
+    was_compiled: bool = attrs.field(default=False, init=False)  # whether XLA's code was seen to run there
     _compared: int = attrs.field(default=0, init=False)
     _was_finite: bool = attrs.field(default=False, init=False)
     _doubt: RunError | None = attrs.field(default=None, init=False)
@@ -45,12 +48,35 @@ class Comparison:
     def difference(self, given: Inputs) -> Difference | None:
         """The first difference on variations of these inputs. Raise `RunError` if none of them tells."""
         variations = trials(self.change.before, given, self.change.standard.is_strict)
+        standard = self.change.standard
+        if standard.is_strict and standard.uses_sessions:
+            return self._as_served(variations)
         found = self._first(variations)
         if not found and not self._was_finite and len(variations) > 1:
             found = self._first(finite_trials(given))
         if not found and not self._compared and self._doubt:
             raise self._doubt
         return found
+
+    def _as_served(self, variations: Sequence[Inputs]) -> Difference | None:
+        """The standard of `passman compare`, in stock sessions. The interpreter adds the other orders of effects."""
+        change = self.change
+        if _has_order(change.before) and (found := self._among([(_Trial(change, variations[0]), None, None)])):
+            return found
+        ruling = tensorflow_runs.refereed(
+            change.before, change.after, variations, change.standard.tolerance, with_grappler=True
+        )
+        self.in_tensorflow, self.was_compiled = True, ruling.was_compiled
+        first = variations[0]
+        variables = {**tensorflow_runs.variables(change.before, first), **first.variables}
+        for inputs, differences, error in zip(variations, ruling.differences, ruling.errors, strict=False):
+            # A model that fails on every input is none. Nor does anybody rely on the error of a shape that cannot fit.
+            if differences and not (error and (all(ruling.errors[1:] or [""]) or inputs.kind == OTHER_BATCH)):
+                is_error = not error and differences[0].subject == THE_STEP
+                return Difference(str(differences[0]), attrs.evolve(inputs, variables=variables), is_error)
+        if all(ruling.errors) and not self._compared:
+            raise RunError(f"in TensorFlow: {one_line(ruling.errors[0])}")
+        return None
 
     def _first(self, variations: Sequence[Inputs]) -> Difference | None:
         before, after = self.change.before, self.change.after
@@ -74,7 +100,7 @@ class Comparison:
         return self._among((case, plain, ours) for case, plain, theirs, ours in rows if case.is_alike(theirs, plain))
 
     def _among(
-        self, rows: Iterator[tuple[_Trial, Trace | RunError | None, Trace | RunError | None]]
+        self, rows: Iterable[tuple[_Trial, Trace | RunError | None, Trace | RunError | None]]
     ) -> Difference | None:
         for case, expected, actual in rows:
             try:
@@ -83,6 +109,7 @@ class Comparison:
                 else:
                     found = case.in_tensorflow(expected, actual)
                     self.in_tensorflow |= isinstance(expected, Trace)
+                    self.was_compiled |= isinstance(actual, Trace) and actual.was_compiled
             except RunError as error:
                 self._doubt = self._doubt or error
                 continue
@@ -111,34 +138,25 @@ class _Trial:
 
     def in_tensorflow(self, expected: Trace | RunError, actual: Trace | RunError) -> Difference | None:
         if isinstance(expected, RunError):
-            return self._lost_error(expected, actual)
+            raise expected
         if isinstance(actual, Trace) and self.leeway.is_close(actual, expected):
             return None
         try:
             if isinstance(actual, RunError):
+                self._check_not_onednn(expected)
                 return self._broken(actual)
             text = self.leeway.difference(actual, expected)
             if text and self.leeway.difference(self.leeway.expected, expected):
                 raise RunError("TensorFlow and the interpreter disagree on the original")
         except Unsupported:
             return self._refereed()
-        if text and not (self.change.standard.is_strict or is_compiled(self.change.after)):
+        if text and not is_compiled(self.change.after):
             self._check_second_opinion()
         return Difference(text, self.inputs) if text else None
 
     def in_interpreter(self) -> Difference | None:
         """A dropped control edge shows only if effects happen in an order that it forbade."""
         return self._judge(0) or (next(filter(None, map(self._judge, (1, 2, 3))), None) if self._had_choice else None)
-
-    def _lost_error(self, expected: RunError, actual: Trace | RunError) -> Difference:
-        """A fold of shapes may lose the error of a batch size that does not fit, which nobody relies on."""
-        if self.change.standard.is_strict and isinstance(actual, Trace) and self.inputs.kind != OTHER_BATCH:
-            try:
-                self.leeway.expected  # noqa: B018
-            except RunError as error:
-                if not isinstance(error, Unsupported):
-                    return Difference(f"it runs, although the original fails {expected}", self.inputs)
-        raise expected
 
     def _check_second_opinion(self) -> None:
         """TensorFlow's kernels have faults of their own, which a sound rewrite may run into."""
@@ -149,9 +167,23 @@ class _Trial:
         if not is_confirmed:
             raise RunError("TensorFlow and the interpreter disagree on the result")
 
+    def _check_not_onednn(self, expected: Trace) -> None:
+        """It fuses a Pad into a convolution whatever their layout, and a sound rewrite may let the two meet."""
+        before, after = self.change.before, self.change.after
+        if not _has(after, Trait.CONTRACTS) or self.in_interpreter():
+            return
+        found = tensorflow_runs.reference_trace(after, self.inputs, before)
+        if isinstance(found, Trace):
+            is_fault = self.leeway.is_close(found, expected)
+        else:  # only oneDNN has some layouts, and then the original fails too
+            is_fault = isinstance(tensorflow_runs.reference_trace(before, self.inputs, before), Unsupported)
+        if is_fault:
+            raise RunError("the result fails in TensorFlow, but only with oneDNN")
+
     def _refereed(self) -> Difference | None:
         change = self.change
-        found = tensorflow_runs.refereed(change.before, change.after, self.inputs, change.standard.tolerance)
+        ruling = tensorflow_runs.refereed(change.before, change.after, [self.inputs], change.standard.tolerance)
+        [found] = ruling.differences
         return Difference(str(found[0]), self.inputs) if found else None
 
     def _judge(self, order: int) -> Difference | None:

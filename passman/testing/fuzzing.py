@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Mapping
 import attrs
 
 from passman import ir
-from passman.base import Pass
 from passman.clusters import Cluster
 from passman.ir import DType, Module, UsageError
 from passman.pipelines import PassLike
@@ -20,11 +19,12 @@ from passman.results import PassError
 from passman.testing import tensorflow_runs
 from passman.testing.aiming import Aim
 from passman.testing.aiming.sketching import changed_nodes
-from passman.testing.checks import CLUSTER, Checker, Verdict, as_module
+from passman.testing.aiming.stages import Stage, Stages, leaves, with_requirements
+from passman.testing.checks import CLUSTER, SLOW_CPU, Checker, Verdict, as_module
 from passman.testing.coverage import Coverage
 from passman.testing.failure import Failure
 from passman.testing.generation.signatures import NARROW
-from passman.testing.generation.strategy import Example, Menu
+from passman.testing.generation.strategy import Menu
 from passman.testing.leeway import Standard
 from passman.testing.outcome import RunError
 from passman.testing.reduction import blame, shrink
@@ -33,6 +33,7 @@ from passman.wording import some
 EXAMPLES = 1000
 _SHRINKING_SECONDS = 30.0
 _MOST_STEPS = 12
+_FEW_NODES, _MOST_FAILURES, _FURTHER_EXAMPLES = 8, 3, 50
 
 
 class NeverFired(AssertionError):
@@ -85,7 +86,7 @@ def fuzz(
     examples: int = EXAMPLES,
     seconds: float = math.inf,
     seed: int = 0,
-    cluster: Cluster | str = CLUSTER,
+    cluster: Cluster | str | None = None,
     progress: Callable[[str, int], object] = lambda text, advance: None,
     model: Module | str | None = None,
     tolerance: float | None = None,
@@ -94,20 +95,22 @@ def fuzz(
     """`check` a pass on generated modules. Raise the first `Failure`, shrunk, or `NeverFired`.
 
     `ops` and `without` are as for `modules`. By default, `ops` are those that the pass's code names. Half the modules
-    are mutated pieces of the `model`, if there is one.
+    are mutated pieces of the `model`, if there is one. With no `cluster`, two simulated ones take turns.
     """
-    deadline, checker = time.monotonic() + seconds, Checker.of(passes, skip, cluster)
-    devices = [f"{name.type}:{name.id}" for name in checker.loaded_cluster.device_names]
-    menu = Menu.of(ops or (), without, dict.fromkeys(devices), _MOST_STEPS)
-    checker = attrs.evolve(checker, standard=Standard(tolerance, strict, "tensorflow" in menu.features))
+    deadline, menu = time.monotonic() + seconds, Menu.of(ops or (), without, (), _MOST_STEPS)
+    checker = Checker.of(passes, skip, cluster or CLUSTER, Standard(tolerance, strict, "tensorflow" in menu.features))
     if checker.standard.uses_kernels:
         tensorflow_runs.start()
-    round_ = _Round(checker, Aim(_leaves(checker.pass_), menu, random.Random(seed)), lambda text: progress(text, 0))
+    source = random.Random(seed)
+    stages = Stages([checker] if cluster else [checker, attrs.evolve(checker, cluster=SLOW_CPU)], source)
+    round_ = _Round(checker, stages, Aim(leaves(checker.pass_), menu, source), lambda text: progress(text, 0))
     if model is not None:
         round_.study(as_module(model))
     summary = round_.summary
     while summary.examples < examples and (time.monotonic() < deadline or not summary.examples):
         round_.try_one()
+        if round_.is_over:
+            break
         progress(str(summary), 1)
     return round_.finish()
 
@@ -115,23 +118,30 @@ def fuzz(
 @attrs.define(eq=False)
 class _Round:
     checker: Checker
+    stages: Stages
     aim: Aim
     progress: Callable[[str], object]
     summary: FuzzSummary = attrs.Factory(FuzzSummary)
     _refusal: UsageError | None = None  # its options name something that a module lacks
     _doubt: RunError | None = None
+    _failures: list[Failure] = attrs.Factory(list)
+    _last_example: float = math.inf
+
+    @property
+    def is_over(self) -> bool:
+        return self.summary.examples >= self._last_example
 
     def study(self, model: Module) -> None:
         self.progress("running the pass on the model")
         result = model
         with contextlib.suppress(PassError):  # a piece will show that too, and is quicker to shrink
-            result = self.checker.run(model := self._prepared(model))
+            result = self.checker.run(model := with_requirements(self.checker, model))
         self.aim.study(model, result)
 
     def try_one(self) -> None:
         self.summary.examples += 1
         try:
-            self._examine(self.aim.example())
+            self._examine(self.stages.choose())
         except UsageError as error:
             self._refusal = error
         except Failure as failure:
@@ -139,6 +149,8 @@ class _Round:
 
     def finish(self) -> FuzzSummary:
         summary = self.summary
+        if self._failures:
+            raise min(self._failures, key=lambda failure: failure.nodes)
         if summary.changed > summary.not_compared:
             return summary
         if summary.limits:  # it works on nothing else
@@ -148,20 +160,15 @@ class _Round:
             raise NeverFired(f"the pass {summary}, as in this case: {self._doubt}; {advice}")
         raise NeverFired(f"the pass never fired in {summary.examples} modules{self._advice()}")
 
-    def _examine(self, example: Example) -> None:
-        module = self._prepared(example.module)
-        verdict = self.checker.examine(module, example.inputs, self.aim.watching(module))
+    def _examine(self, stage: Stage) -> None:
+        example = self.aim.example(stage.devices)
+        module = stage.prepared(example.module)
+        verdict = stage.checker.examine(module, example.inputs, self.aim.watching(module))
         if verdict.has_changed:
+            stage.changed += 1
             self.summary._add(module, verdict)
             self.aim.fired(module, verdict.result)
             self._doubt = verdict.doubt or self._doubt
-
-    def _prepared(self, module: Module) -> Module:
-        """The module with the properties that the pass requires."""
-        for needed in (needed for leaf in _leaves(self.checker.pass_)[:1] for needed in leaf.requires):
-            if not needed.holds(module):
-                module = Checker.of(needed.provider, (), self.checker.cluster).run(module)
-        return module
 
     def _judge(self, failure: Failure) -> None:
         """A wrong answer always fails. A stop that only unusual arrays cause is a limit of the pass, unless strict."""
@@ -170,11 +177,19 @@ class _Round:
         narrowed = failure
         if isinstance(self.checker.pass_, Group):
             with contextlib.suppress(RunError):
-                narrowed = blame(self.checker, failure.module, failure.inputs) or failure
+                narrowed = (
+                    blame(attrs.evolve(self.checker, cluster=failure.cluster), failure.module, failure.inputs)
+                    or failure
+                )
         narrowed = shrink(narrowed, _SHRINKING_SECONDS, self.progress)
-        if not self._is_limit(narrowed):
-            raise narrowed from failure.__cause__
-        self.summary.limits.append(narrowed)
+        narrowed.__cause__ = failure.__cause__
+        if self._is_limit(narrowed):
+            self.summary.limits.append(narrowed)
+            return
+        # Shrinking finds a local minimum. If that is large, the same fault may soon show in a plainer module.
+        self._failures.append(narrowed)
+        is_enough = narrowed.nodes <= _FEW_NODES or len(self._failures) == _MOST_FAILURES
+        self._last_example = min(self._last_example, self.summary.examples + _FURTHER_EXAMPLES * (not is_enough))
 
     def _is_limit(self, failure: Failure) -> bool:
         return failure.is_loud and not self.checker.standard.is_strict and _is_unusual(failure.module)
@@ -186,10 +201,6 @@ class _Round:
             return f": there is no recipe for {some(sorted(self.aim.unknown_ops), 3)}; write one, or use --from MODEL"
         aimed = f", which were rich in {some(self.aim.ops, 6)}" if self.aim.ops else ""
         return f"{aimed}; give a model that it changes with --from MODEL, or name what it matches with --favour OP>OP"
-
-
-def _leaves(pass_: Pass) -> list[Pass]:
-    return list(pass_.leaves()) if isinstance(pass_, Group) else [pass_]
 
 
 def _is_unusual(module: Module) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
+from passman.comparing.outcomes import Difference
 from passman.evaluation import Array
 from passman.ir import ModelError, Value
 
@@ -32,6 +33,15 @@ class Outcome:
 
 
 @attrs.frozen(eq=False)
+class Ruling:
+    """What `passman compare` says of two modules, for each of several sets of feeds."""
+
+    differences: Sequence[Sequence[Difference]]
+    errors: Sequence[str]  # what the original raised, if anything
+    was_compiled: bool
+
+
+@attrs.frozen(eq=False)
 class Trace:
     """An outcome, and what a comparison or a reduction needs to know of how it came about."""
 
@@ -41,3 +51,4 @@ class Trace:
     draws: tuple[str, ...] = ()  # the random nodes that ran
     trips: int = 0  # of all loops together
     had_choice: bool = False  # whether two effects were ever ready at once
+    was_compiled: bool = False  # whether code that XLA compiled was seen to run

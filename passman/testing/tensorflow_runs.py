@@ -5,13 +5,12 @@ TensorFlow has a process of its own, which stays for later calls. A crash there 
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -25,12 +24,16 @@ from passman.ir.ops import VARIABLES
 from passman.ir.steps import needed_by
 from passman.testing.inputs import Inputs, variable_name
 from passman.testing.legality import MARK
-from passman.testing.outcome import Outcome, RunError, Trace, Unsupported
+from passman.testing.outcome import Outcome, Ruling, RunError, Trace, Unsupported
 
 _PLAIN = SessionOptions(optimizers=(), threads=1)  # Grappler's faults are not the pass's
 _STOCK = SessionOptions(threads=1)
-# What says only that this machine cannot run a module, or not in time: a layout for GPUs, or a plugin's op.
-_NOT_HERE = re.compile(r"NHWC|NCHW|NDHWC|NCDHW|Op type not registered|DeadlineExceeded|ResourceExhausted")
+# What says only that this machine cannot run a module, or not in time: a layout for GPUs, a plugin's op, an odd name.
+_NOT_HERE = re.compile(
+    r"NHWC|NCHW|NDHWC|NCDHW|Op type not registered|name contains invalid|DeadlineExceeded|ResourceExhausted"
+)
+_ORIGINAL, _RESULT = "original", "result"
+_workers: dict[bool, Worker] = {}  # by whether it has only the reference kernels
 _crashed: set[tuple[str, bool]] = set()  # ops, and whether an input was empty. Each crash costs a new process
 
 
@@ -40,7 +43,7 @@ def is_installed() -> bool:
 
 def start() -> None:
     """Let TensorFlow load while there is other work to do."""
-    _worker()
+    _worker(is_reference=False)
 
 
 def kernel(definition: OpDef, values: Attrs, inputs: Sequence[Array]) -> list[Array]:
@@ -52,7 +55,7 @@ def kernel(definition: OpDef, values: Attrs, inputs: Sequence[Array]) -> list[Ar
     try:
         return list(_call("kernel", definition.name, given, inputs, len(ports.outputs)))
     except WorkerError as error:
-        if not _worker.cache_info().currsize:
+        if False not in _workers:
             _crashed.add(case)
         raise (NotImplementedError if _NOT_HERE.search(str(error)) else ValueError) from None
 
@@ -64,6 +67,11 @@ def traces(
     return _traces(module, starts, original or module, _STOCK if with_grappler else _PLAIN, {})
 
 
+def reference_trace(module: Module, inputs: Inputs, original: Module) -> Trace | RunError:
+    """A run without oneDNN, which rewrites graphs even when Grappler is off. It takes a second process."""
+    return _traces(module, [inputs], original, _PLAIN, {}, is_reference=True)[0]
+
+
 def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trace:
     [found] = _traces(module, [inputs], module, _PLAIN, _fetchable(module) if keeps_values else {})
     if isinstance(found, RunError):
@@ -71,14 +79,30 @@ def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trac
     return found
 
 
-def refereed(before: Module, after: Module, inputs: Inputs, tolerance: float | None) -> list[outcomes.Difference]:
-    """What `passman compare` says of one set of inputs."""
-    feeds = inputs.for_step(before)
-    programs = tuple(_program(module, feeds, before, None) for module in (before, after))
-    try:
-        return list(_call("refereed", programs, _PLAIN, (feeds, _variables(before, inputs)), tolerance))
-    except WorkerError as error:
-        raise _error(str(error)) from None
+def refereed(
+    before: Module, after: Module, starts: Sequence[Inputs], tolerance: float | None, *, with_grappler: bool = False
+) -> Ruling:
+    """What `passman compare` says. The variables are those of the first start."""
+    feeds, options = [inputs.for_step(before) for inputs in starts], _STOCK if with_grappler else _PLAIN
+    with tempfile.NamedTemporaryFile() as log:
+        first, second = (_program(module, feeds[0], before, Path(log.name)) for module in (before, after))
+        programs = attrs.evolve(first, key=_ORIGINAL), attrs.evolve(second, key=_RESULT)
+        try:
+            values, compiled = variables(before, starts[0]), compiled_calls(after)
+            return cast(Ruling, _call("refereed", programs, options, feeds, values, tolerance, compiled))
+        except WorkerError as error:
+            if error.culprit != _RESULT or _NOT_HERE.search(str(error)[:200]):
+                raise _error(str(error)) from None
+            return Ruling([[outcomes.Difference(outcomes.THE_STEP, f"fails: {error}")]], [""], was_compiled=False)
+
+
+def compiled_calls(module: Module) -> set[str]:
+    """The names of the calls that XLA must compile, less their scopes, and less any that another node has too."""
+    names = {True: set[str](), False: set[str]()}
+    for body in module.bodies():
+        for node in body:
+            names[bool(node.attrs.get("_XlaMustCompile"))].add(node.name.rpartition("/")[2])
+    return names[True] - names[False]
 
 
 def stored_variables(module: Module) -> Mapping[str, Array]:
@@ -87,9 +111,14 @@ def stored_variables(module: Module) -> Mapping[str, Array]:
 
 
 def _traces(
-    module: Module, inputs: Sequence[Inputs], original: Module, options: SessionOptions, kept: Mapping[str, Value]
+    module: Module,
+    inputs: Sequence[Inputs],
+    original: Module,
+    options: SessionOptions,
+    kept: Mapping[str, Value],
+    is_reference: bool = False,
 ) -> list[Trace | RunError]:
-    starts = [({**each.for_step(original)}, _variables(module, each)) for each in inputs]
+    starts = [({**each.for_step(original)}, variables(module, each)) for each in inputs]
     for (feeds, _), each in zip(starts, inputs, strict=True):
         feeds.update({**each.for_step(module), **feeds} if ir.step(module).inputs.keys() - feeds.keys() else {})
     prints = any(node.op == "PrintV2" for body in module.bodies() for node in body)
@@ -98,20 +127,22 @@ def _traces(
         program = _program(module, starts[0][0], original, log)
         outputs = {**program.outputs, **{key: str(value) for key, value in kept.items()}}
         try:
-            found = _call("outcomes", attrs.evolve(program, outputs=outputs), options, starts, log)
+            request = attrs.evolve(program, outputs=outputs), options, starts, log, compiled_calls(module)
+            found, was_compiled = _call("outcomes", *request, is_reference=is_reference)
         except WorkerError as error:
             return [_error(str(error))] * len(inputs)
-    return [_trace(outcome, text, start, kept) for (outcome, text), (_, start) in zip(found, starts, strict=True)]
+    return [_trace(ran, text, start, kept, was_compiled) for (ran, text), (_, start) in zip(found, starts, strict=True)]
 
 
 def _trace(
-    outcome: outcomes.Outcome, printed: str, start: Mapping[str, Array], kept: Mapping[str, Value]
+    outcome: outcomes.Outcome, printed: str, start: Mapping[str, Array], kept: Mapping[str, Value], was_compiled: bool
 ) -> Trace | RunError:
     if outcome.error:
         return _error(f"{outcome.error}: {one_line(outcome.cause)}")
     outputs = {key: array for key, array in outcome.outputs.items() if key not in kept}
     values: dict[tuple[str | None, Value], Array] = {(None, value): outcome.outputs[key] for key, value in kept.items()}
-    return Trace(Outcome(outputs, {**start, **outcome.changed}, tuple(printed.splitlines())), start, values)
+    ended = Outcome(outputs, {**start, **outcome.changed}, tuple(printed.splitlines()))
+    return Trace(ended, start, values, was_compiled=was_compiled)
 
 
 def _error(cause: str) -> RunError:
@@ -126,23 +157,25 @@ def _program(module: Module, feeds: Mapping[str, Array], original: Module, log: 
     return attrs.evolve(program, initializers=tuple(filter(None, groups)))
 
 
-def _variables(module: Module, inputs: Inputs) -> dict[str, Array]:
+def variables(module: Module, inputs: Inputs) -> dict[str, Array]:
     nodes = (node for node in module.graph if node.op in VARIABLES and node.attrs["dtype"].numpy is not None)
     return {variable_name(node): inputs.for_variable(node) for node in nodes}
 
 
-@functools.cache
-def _worker() -> Worker:
-    return Worker("passman.testing.host:Host")
+def _worker(is_reference: bool) -> Worker:
+    if is_reference not in _workers:
+        environment = {"TF_ENABLE_ONEDNN_OPTS": "0"} if is_reference else {}
+        _workers[is_reference] = Worker("passman.testing.host:Host", environment)
+    return _workers[is_reference]
 
 
-def _call(method: str, *arguments: object) -> Any:
-    worker = _worker()
+def _call(method: str, *arguments: object, is_reference: bool = False) -> Any:
+    worker = _worker(is_reference)
     try:
         return worker.call(method, *arguments, timeout=START_SECONDS)
     finally:
         if not worker.stop.alive:
-            _worker.cache_clear()
+            del _workers[is_reference]
 
 
 def _prepare(edit: Editor, log: Path | None) -> None:

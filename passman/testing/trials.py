@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from passman import ir
+from passman.comparing.hard_inputs import hard_inputs
 from passman.ir import Module, Node, calls, index
 from passman.ir.sequencing import CONTROL_FLOW
 from passman.testing.inputs import Inputs
@@ -13,7 +14,7 @@ from passman.testing.values import BAD_IDS, IN_RANGE, ORDINARY, OTHER_BATCH, OVE
 # How many seeds of each kind. The mildest come first, since they make the plainest examples.
 _TRIALS = {ORDINARY: 4, "both signs": 1, IN_RANGE: 1, "ties": 2, "zeros": 2, "negative zero": 1, "whole numbers": 1}
 _TRIALS |= {"small values": 1, "large values": 2, OVERFLOWING: 1, "NaN": 3, "infinities": 2, OTHER_BATCH: 1}
-_STRICT_TRIALS = {BAD_IDS: 1, "extremes": 1}
+_STRICT_TRIALS = {BAD_IDS: 2}
 _SEARCHED = 12  # seeds
 _LARGEST_SIZE = 3
 _DATA_TYPES = frozenset({"T", "SrcT", "Tparams", "dtype", "Ta", "Tb"})  # the attributes that type an op's operands
@@ -25,11 +26,21 @@ def trials(module: Module, given: Inputs, is_strict: bool) -> list[Inputs]:
         return [given]
     bounded = attrs.evolve(given, limits={**dict.fromkeys(_sizes(module), _LARGEST_SIZE), **given.limits})
     counts = _TRIALS | (_STRICT_TRIALS if is_strict else {})
-    return [
+    variations = [
         attrs.evolve(given if kind == ORDINARY else bounded, kind=kind, seed=seed)
         for kind, count in counts.items()
         for seed in range(count)
     ]
+    return [*variations, *(_as_compare_makes(module, bounded) if is_strict else ())]
+
+
+def _as_compare_makes(module: Module, given: Inputs) -> list[Inputs]:
+    """The hard inputs of `passman compare`, except that sizes stay as they are."""
+    ordinary = given.for_step(module)
+    fixed = {key: ordinary[key] for key in (*given.feeds, *_sizes(module)) if key in ordinary}
+    found = (hard.arrays for hard in hard_inputs(module, ordinary))
+    alike = (arrays for arrays in found if all(arrays[key].shape == x.shape for key, x in ordinary.items()))
+    return [attrs.evolve(given, feeds={**arrays, **fixed}) for arrays in alike]
 
 
 def finite_trials(given: Inputs) -> list[Inputs]:

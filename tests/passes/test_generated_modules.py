@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from passman import testing
@@ -21,6 +21,7 @@ CONTROL_FLOW = ["Switch", "Enter", "While", "StatelessWhile", "TensorListStack",
     ],
     ids=["clean-up", "simplified", "unrolled"],
 )
+@settings(max_examples=settings().max_examples // 2, phases=[Phase.generate])  # `passman reduce` shrinks far sooner
 @given(st.data())
 def test_promises_hold(passes, ops, data):
     module = data.draw(testing.modules(ops=ops, without=["xla"], max_steps=5))

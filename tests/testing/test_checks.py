@@ -94,7 +94,7 @@ def test_an_xla_cluster_may_not_wait_for_a_loop_that_it_feeds():
 
 def test_answers_that_cannot_be_compared_do_not_pass_in_silence():
     model = X + "z = Const() {value=int32[1](5)}\nr = Reshape(x, z)\ny = Relu(r)\nfetch y"
-    with pytest.raises(testing.RunError, match=r"cannot be compared.*node 'r'"):
+    with pytest.raises(testing.RunError, match=r"cannot be compared.*'r'"):
         testing.check(swapping("Relu", "Tanh"), model)
 
 
@@ -105,7 +105,7 @@ def test_tensorflow_runs_what_the_interpreter_lacks():
 
 def test_a_pass_that_never_fires_is_reported():
     with pytest.raises(testing.NeverFired, match="never fired in 5 modules"):
-        testing.fuzz(swapping("Cholesky", "Neg"), examples=5)
+        testing.fuzz(swapping("MyOwnOp", "Neg"), examples=5)
 
 
 def test_a_seed_fixes_the_round():

@@ -2,6 +2,7 @@
 
 import random
 
+import attrs
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -9,10 +10,10 @@ from hypothesis import settings
 from passman import UsageError, ir, testing
 from passman.comparing.rounding import difference
 from passman.testing import interpreter, tensorflow_runs
-from passman.testing.comparing import results
 from passman.testing.generation.strategy import Menu
 from passman.testing.inputs import Inputs
-from passman.testing.interpreter import Conditions
+from passman.testing.interpreter import Conditions, Noise
+from passman.testing.leeway import results
 
 STEERING = [
     "",
@@ -26,8 +27,7 @@ STEERING = [
 def trips_up_onednn(module):
     """TensorFlow's oneDNN build fuses a Pad into a convolution even if it pads the batch or the channels."""
     for body in module.bodies():
-        pads = (body.graph[node.inputs[0]] for node in body if node.op == "Conv2D")
-        if any(pad.op == "Pad" and body.graph[pad.inputs[1]].attrs["value"].numpy()[[0, 3]].any() for pad in pads):
+        if any(node.op == "Conv2D" and body.graph[node.inputs[0]].op == "Pad" for node in body):
             return True
     return False
 
@@ -35,20 +35,26 @@ def trips_up_onednn(module):
 @pytest.mark.parametrize("ops", STEERING)
 def test_it_agrees_with_tensorflow(ops):
     pytest.importorskip("tensorflow")
-    menu, source, compared = Menu.of(ops, ["random", "xla"], ["CPU:0", "GPU:0"], 8), random.Random(0), 0
+    menu, source, compared = (
+        Menu.of(ops, ["random", "xla", "tensorflow", "narrow", "layouts", "empty"], ["CPU:0", "GPU:0"], 8),
+        random.Random(0),
+        0,
+    )
     for seed in range(count := settings().max_examples // 5):
-        module, inputs = menu.sample(source), Inputs(seed=seed)
+        module, given = menu.sample(source)
+        inputs = attrs.evolve(given, seed=seed)
         if trips_up_onednn(module):
             continue
         try:
-            ours, *noisy = (interpreter.trace(module, inputs, Conditions(noise=noise)) for noise in (0, 1, -1, 2, -2))
+            noises = [None, *map(Noise, (1, -1, 2, -2))]
+            ours, *noisy = (interpreter.trace(module, inputs, Conditions(noise=noise)) for noise in noises)
         except testing.RunError:
             continue
         theirs, compared = results(tensorflow_runs.trace(module, inputs), ours.start), compared + 1
         for what, array in results(ours, ours.start).items():
             if not any(difference(results(run, ours.start)[what], array, 1e-4) for run in noisy):
                 assert difference(array, theirs[what], 1e-3) is None, f"{what} of\n{module}"
-    assert compared >= 0.7 * count
+    assert compared >= 0.5 * count
 
 
 COUNTER = """

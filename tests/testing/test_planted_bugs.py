@@ -23,7 +23,7 @@ def test_the_bug_is_caught_and_shrunk(source, tmp_path):
         testing.fuzz(pass_class(source)(planted=True))
     failure = caught.value
     assert failure.check == CAUGHT_BY.get(source.__name__, "answers")
-    assert failure.nodes <= 8
+    assert failure.nodes <= (12 if source is planted.fold_zeros_like else 8)  # a loop takes that many
     testing.check(source, failure.module, feeds=failure.inputs.feeds)
 
     failure.write_test(path := tmp_path / "test_found.py")

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from passman.base import Pass
-from passman.ir import Body, Module, Node, UsageError
+from passman.ir import Body, DeviceName, Module, Node, UsageError
 from passman.patterns.rewriting import patterns_sought
 from passman.testing.aiming import pieces, sketching
 from passman.testing.aiming.reading import Source
@@ -59,10 +59,10 @@ class Aim:
                 return
         raise UsageError("no piece can be cut from the model: none of its ops maps arrays to arrays")
 
-    def example(self) -> Example:
+    def example(self, devices: Sequence[DeviceName]) -> Example:
         if self._sites and self._source.random() < 0.5 and (piece := self._piece()):
             return piece
-        menu = attrs.evolve(self._menu, favoured=self._favoured())
+        menu = attrs.evolve(self._menu, favoured=self._favoured(), devices=devices)
         return menu.varied(self._source).sample(self._source)
 
     @contextlib.contextmanager

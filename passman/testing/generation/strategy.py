@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -98,8 +99,13 @@ class Menu:
         favoured = [Sketch.chain(*(_checked(op.strip()) for op in chain.split(">"))) for chain in listed(ops)]
         return Menu(FEATURES - without | {"arithmetic"}, favoured, pins, max_steps)
 
-    def sample(self, source: random.Random) -> Example:
-        return self.example(source.randrange, self.step)
+    def sample(self, source: random.Random, fewest_steps: int = 1) -> Example:
+        steps = itertools.count(1)
+
+        def step(scope: Scope, odds_of_ending: int) -> bool:
+            return self.step(scope, odds_of_ending if scope.depth or next(steps) > fewest_steps else 0)
+
+        return self.example(source.randrange, step)
 
     def example(self, below: Callable[[int], int], step: Callable[[Scope, int], bool]) -> Example:
         def grow(scope: Scope, most: int) -> None:
@@ -136,6 +142,7 @@ class Menu:
             idioms = [idiom for idiom in _IDIOMS if "layers" in features and not ops.isdisjoint(idiom.all_ops)]
             favoured += source.sample(idioms, min(len(idioms), 1))
             settings = [name for name in _SETTINGS if name in features and source.random() < 0.2]
+            favoured += [Sketch(("twin",))] * ("twins" in features and source.random() < 0.2)
             favoured += [Sketch(tuple(catalogue.families()[name])) for name in settings]
         return attrs.evolve(self, features=frozenset(features), favoured=favoured, max_steps=steps)
 

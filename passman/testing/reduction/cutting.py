@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import attrs
 
 from passman.evaluation import Array
-from passman.ir import Attrs, Body, DType, Node, Shape, Signature, Tensor, Value, index
+from passman.ir import Attrs, Body, DType, Graph, Node, Shape, Signature, Tensor, Value, index
 from passman.testing.frames import frames
 from passman.testing.reduction.specimen import Specimen, is_source, signature_of, sources_of, values_read
 
@@ -45,6 +45,29 @@ def regions(specimen: Specimen) -> Iterator[Specimen]:
             before, after = index.ancestors(graph, [node.name]), index.descendants(graph, [node.name])
             for chosen in () if is_source(node) else (~before, before, after):
                 yield from _without(specimen, body, index.names(graph, chosen))
+
+
+def first_trips(specimen: Specimen) -> Iterator[Specimen]:
+    """Straight code in place of a Switch/Merge loop: its body, run once."""
+    for body in specimen.module.bodies():
+        for loop in sorted(set(frames(body.graph).values()) - {()}):
+            inside = {name for name, its in frames(body.graph).items() if its == loop}
+            yield specimen.with_body(body, _straightened(body.graph, inside))
+
+
+def _straightened(graph: Graph, inside: set[str]) -> Iterator[Node]:
+    merges = (graph[name] for name in inside if graph[name].op == "Merge")
+    backs = {node.name: node.inputs[-1] for node in merges if graph[node.inputs[-1]].op == "NextIteration"}
+    switches = {name for name in inside if graph[name].op == "Switch" and graph[name].inputs[0].node in backs}
+    for node in graph:
+        inputs = tuple(Value(value.node) if value.node in switches else value for value in node.inputs)
+        if node.name in inside and node.op == "Exit" and inputs[0].node in switches:
+            inputs = (backs[graph[inputs[0]].inputs[0].node],)
+        is_plumbing = node.op in ("Enter", "Exit", "NextIteration") or node.name in backs or node.name in switches
+        if node.name in inside and is_plumbing:
+            yield Node(node.name, "Identity", inputs[:1], node.controls, Attrs({"T": node.attrs["T"]}))
+        else:
+            yield attrs.evolve(node, inputs=inputs)
 
 
 def _without(specimen: Specimen, body: Body, names: Iterable[str]) -> Iterator[Specimen]:

@@ -14,7 +14,7 @@ from passman import ir
 from passman.base import Pass
 from passman.clusters import Cluster
 from passman.instruments import Instrument
-from passman.ir import ModelError, Module, PassmanError, UsageError
+from passman.ir import ModelError, Module, PassmanError, UsageError, versions
 from passman.ir.ops import VARIABLES
 from passman.pipelines import PassLike
 from passman.pipelines.combinators import Group
@@ -36,6 +36,7 @@ _STEPS: tuple[Step, ...] = (
     cutting.stretches,
     functions.splices,
     cutting.regions,
+    cutting.first_trips,
     cutting.bypasses,
     functions.plain_calls,
     functions.fewer_branches,
@@ -73,14 +74,14 @@ def reduce(
 
 
 def blame(checker: Checker, module: Module, inputs: Inputs, progress: Callable[[str], object] = str) -> Failure | None:
-    """Run a pipeline, then check each of its passes on the module that it was given."""
+    """Run a pipeline, then check each of its passes on the module that it was given, and last the whole."""
     runs, doubt = _Runs(), None
     if isinstance(checker.pass_, Group):
         try:
             checker.run(module, runs)
         except PassError as error:
             runs.seen.append((error.pass_, error.module))
-    for pass_, given in runs.seen or [(checker.pass_, module)]:
+    for pass_, given in [*runs.seen, (checker.pass_, module)]:
         progress(f"checking {pass_.name}")
         try:
             doubt = attrs.evolve(checker, pass_=pass_).examine(given, inputs).doubt or doubt
@@ -105,12 +106,12 @@ def shrink(failure: Failure, seconds: float = SECONDS, progress: Callable[[str],
 
 @attrs.define
 class _Runs(Instrument):
-    """The passes that changed the module, each with its input."""
+    """The passes that changed the module, each with its input. A variant's draft may differ, since it is guarded."""
 
     seen: list[tuple[Pass, Module]] = attrs.Factory(list)
 
     def after(self, record: Record, before: Module, after: Module) -> None:
-        if record.changed and not isinstance(record.pass_, Group):
+        if record.changed and not isinstance(record.pass_, Group) and not versions.is_draft(before):
             self.seen.append((record.pass_, before))
 
 
