@@ -1,4 +1,4 @@
-"""What `passman opt` says to whoever deploys the result: what is compiled, what moved, and what warms it up."""
+"""What `passman opt` says to whoever deploys the result: what moved, and what warms it up."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from passman.cli.terminal import say
+from passman.cli.variants import compiles
 from passman.clusters import Cluster
-from passman.ir import Module, index
 from passman.ir.formats import warm_up
 from passman.ir.formats.warm_up import WarmUp
 from passman.ir.workload import workload
@@ -23,7 +23,7 @@ _FOR_EACH_NODE = ("placed", "placed-by-cost")  # these come last, and take long 
 
 def plan_warm_up(result: Result, cluster: Cluster) -> WarmUp:
     """The file is for a result that compiles something, or for requests that the user gave."""
-    if not (_compiles(result.module) or any(step.requests for step in workload(result.module).steps)):
+    if not (compiles(result.module) or any(step.requests for step in workload(result.module).steps)):
         return WarmUp(None)
     return warm_up.warm_up(result.module, getattr(cluster, "accepted_inputs", None))
 
@@ -35,10 +35,6 @@ def print_deployment(result: Result, plan: WarmUp, output: Path) -> None:
         say(one_line(f"Serving warms up {some(list(map(str, plan.steps)), 3)} from {output / warm_up.PATH}."), hang=0)
     for line in [*_warnings(result), *(f"{note}." for note in plan.notes)]:
         say(one_line(line), "yellow", hang=2)
-
-
-def _compiles(module: Module) -> bool:
-    return any(node.attrs.get("_XlaMustCompile") for body in module.bodies() for node in index.forms(body.graph).values)
 
 
 def _placement(result: Result) -> Iterator[str]:

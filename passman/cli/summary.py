@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from passman.cli.terminal import print_assumptions, print_table, say
+from passman.cli.variants import print_variants
 from passman.clusters import Cost
 from passman.ir.workload import workload
 from passman.pipelines.combinators import BestOf, Guard
@@ -36,6 +37,7 @@ def print_summary(result: Result, guesses: Sequence[str], *, verbose: bool, can_
             say("The result was not measured. To have it so, put the pipeline in keep-if-cheaper(...).", "yellow", 0)
         elif before is not result.cost_before:
             say("The first figure leaves out what the passes before the guard did.", hang=0)
+    print_variants(result)
     if after and (is_changed or guards):
         assumptions = [*guesses, *workload(result.module).assumptions, *after.assumptions]
         print_assumptions(list(dict.fromkeys(assumptions)), _MOST_ASSUMPTIONS)
@@ -109,9 +111,9 @@ def _print_gain(before: Cost, after: Cost) -> None:
     noise = (before.noise_seconds / before.step_seconds + after.noise_seconds / after.step_seconds) * speed_up
     spread = f" ± {noise:.2f}" if round(noise, 2) else ""
     say(f"{_how(after).title()} step: {_time(before)} -> {_time(after)}, speed-up {speed_up:.2f}{spread}.", "bold")
-    if (added := after.warm_up_seconds - before.warm_up_seconds) > 0.01:
-        again = "What is compiled warms up again for each new input shape."
-        say(f"Warm-up: about {duration(added)} more on the first step. {again}", hang=0)
+    if (added := after.overall.warm_up_seconds - before.overall.warm_up_seconds) > 0.01:
+        when = "in all, on the first request of each step" if after.other_steps else "on the first step"
+        say(f"Warm-up: about {duration(added)} more {when}.", hang=0)
 
 
 def _how(cost: Cost) -> str:
