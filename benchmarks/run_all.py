@@ -29,6 +29,8 @@ def main(folder: Path) -> bool:
         return False
     met = [
         run("speed_up.py", zoo, "--chart", folder / "speed-up.svg"),
+        run("fallback.py", "speed", zoo),
+        run("fallback.py", "memory"),
         *(run("oracle.py", check, zoo) for check in ("accuracy", "memory", "repricing")),
         run("start_up.py"),
         run("load.py", zoo / "deep_100000.pb"),

@@ -109,7 +109,8 @@ class Version(Group):
             raise NoVariant(after if isinstance(after, Exception) else before)
         if not after.beats(before, 0.0 if after.is_measured else self.margin or 0.0):
             how, new, old = "measured" if after.is_measured else "predicted", after.step_seconds, before.step_seconds
-            raise NoVariant(f"it is {how} at {1e3 * new:.3g} ms a step, against {1e3 * old:.3g}")
+            verdict = "no clear gain" if new < old else "no gain"
+            raise NoVariant(f"it is {how} at {1e3 * new:.3g} ms a step, against {1e3 * old:.3g}, which is {verdict}")
 
 
 def _runs(region: Region, module: Module) -> bool:

@@ -22,10 +22,13 @@ settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--public-graphs", type=Path, help="a folder of real TensorFlow files from other projects")
     parser.addoption("--zoo", type=Path, help="a folder of models written by benchmarks/zoo.py")
+    parser.addoption("--other-tensorflow", action="append", default=[], help="a Python with another release of it")
 
 
 def pytest_generate_tests(metafunc):
     """A test that takes `public_graph` or `zoo_model` runs once for each model in that option's folder."""
+    if "other_tensorflow" in metafunc.fixturenames:
+        metafunc.parametrize("other_tensorflow", metafunc.config.getoption("--other-tensorflow"))
     for argument, option in [("public_graph", "--public-graphs"), ("zoo_model", "--zoo")]:
         if argument in metafunc.fixturenames:
             folder = metafunc.config.getoption(option)

@@ -1,9 +1,7 @@
 """Give a small TensorFlow function versions, and run it beside the original."""
 
-import contextlib
-import ctypes
+import importlib
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,14 +79,7 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-@contextlib.contextmanager
 def without_xla():
-    """Flip the switch that TensorFlow Serving flips on starting. It has no Python binding."""
     if sys.platform != "linux":
         pytest.skip("the switch is found by its name in a Linux library")
-    library = ctypes.CDLL(str(Path(tf.__file__).parent / "libtensorflow_cc.so.2"))
-    library["_ZN10tensorflow21DisableXlaCompilationEv"]()
-    try:
-        yield
-    finally:
-        library["_ZN10tensorflow20EnableXlaCompilationEv"]()
+    return importlib.import_module("serving").without_xla()
