@@ -179,7 +179,23 @@ class Outline:
         padded = itertools.islice(itertools.chain(results, itertools.repeat(None)), len(function.results))
         shapes = [Shape(()) if value is None else region.body.type(value).shape for value in padded]
         given: dict[str, Any] = {"f": function.name, "Tout": result_dtypes(function), "_output_shapes": shapes}
-        return edit.add("StatefulPartitionedCall", *self.params, name=name, controls=controls, **given)
+        # Nothing waits for a pure function, so Grappler would not inline one that had gained a stateful op, and a
+        # session's implementation selector would never see this call.
+        is_pure = region.body.name and not any(calls.has_effects(region.body.module, node) for node in region.members)
+        op = "PartitionedCall" if is_pure else "StatefulPartitionedCall"
+        return edit.add(op, *self._inputs(edit, name), name=name, controls=controls, **given)
+
+    def _inputs(self, edit: Editor, name: str) -> list[Value]:
+        """The call's inputs. Grappler swaps an entry in a function only on its second round, after inlining.
+
+        The first round must not specialise the call for its constants, which would hide the interface. Nor may it leave
+        only three nodes, or there is no second. An Identity prevents the one, and an idle EnsureShape the other.
+        """
+        values, name = list(self.params), f"{name}/input"
+        if len(values) == 1 and (rank := self.region.body.type(values[0]).shape.rank) is not None:
+            return [edit.add("EnsureShape", *values, name=name, shape=Shape([None] * rank)).output()]
+        veiled = set(self.weights if self.region.body.name else ())
+        return [edit.add("Identity", value, name=name).output() if value in veiled else value for value in values]
 
     def _serve_side_readers(self, edit: Editor, portable: Function, first: int) -> None:
         """They get a call of their own, which TensorFlow prunes unless one is fetched. Variants ignore them."""

@@ -14,6 +14,8 @@ from passman.passes.versions.building import control_outputs
 from passman.passes.versions.outlining import Outline
 from passman.passes.xla import marks
 
+_GRADIENT = "_gradient_op_type"
+
 
 def shapes_of(outline: Outline, facts: Inference) -> tuple[Shape, ...]:
     """The shape that each argument must have. It is left open for one whose shape no caller can change."""
@@ -40,7 +42,16 @@ def as_functions(name: str, module: Module, outline: Outline) -> list[Function]:
 
     own = _new_functions(module, outline.region.body.module)
     names = {old: f"{name}_{number}" for number, old in enumerate(own)}
-    return [renamed(function, names) for function in (variant, *(_unlisted(module.functions[old]) for old in own))]
+    made = (variant, *(_unlisted(module.functions[old]) for old in own))
+    return [renamed(_without_gradients(function), names) for function in made]
+
+
+def _without_gradients(function: Function) -> Function:
+    """No variant is differentiated, and tf.saved_model.load warns of each custom gradient that it cannot restore."""
+    nodes = tuple(
+        attrs.evolve(n, attrs=n.attrs.without(_GRADIENT)) if _GRADIENT in n.attrs else n for n in function.graph
+    )
+    return attrs.evolve(function, graph=function.graph.with_same_edges(nodes=nodes))
 
 
 def _without_shape(param: Node) -> Node:

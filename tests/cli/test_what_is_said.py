@@ -118,3 +118,28 @@ def test_mistakes_get_a_way_forward(example):
     assert "--debug" in fails("opt example.pb -o out.pb -p broken.py", 1)
     said = succeeds("opt example.pb -o out.pb -p best-of(broken.py)")
     assert re.search(r"broken .* failed\n", said) and "\nbroken.py:broken was dropped" in said
+
+
+def chain(dtype):
+    steps = "".join(f"a{n} = Abs(t{n})\nt{n + 1} = Mul(a{n}, x)\n" for n in range(20))
+    Path("in.pmir").write_text(f"x = Placeholder() {{dtype={dtype}, shape=[?,1024]}}\nt0 = Neg(x)\n{steps}")
+
+
+@pytest.mark.usefixtures("here")
+def test_each_shape_is_said_to_be_compiled_or_not():
+    chain("float32")
+    said = re.sub(" +", " ", succeeds("opt in.pmir -o out.pmir --feed x=512,1024 --feed x=0,1024"))
+    assert re.search(r"step\(x:0=\[512,1024\]\) \S+ ms \S+ .s a compiled variant", said)
+    assert "Compiled by XLA for step(x:0=[512,1024]).\n" in said and "step(x:0=[0,1024]) gets no variant" in said
+    assert "--xla_cpu_compilation_enabled" in said and "Warm-up" in said and "now needs XLA" not in said
+    assert "XLA" not in succeeds("opt in.pmir -o out.pmir --feed x=512,1024 -p portable")
+
+
+@pytest.mark.usefixtures("here")
+def test_a_model_of_16_bits_is_told_why_nothing_is_compiled():
+    chain("float16")
+    assert re.search("gets no variant.*float16", succeeds("opt in.pmir -o out.pmir --feed x=512,1024"))
+
+
+def test_compiling_outside_a_version_gets_a_warning(example):
+    assert "now needs XLA" in succeeds("opt example.pb -o out.pb -p mark-for-compilation,encapsulate")

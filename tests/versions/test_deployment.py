@@ -103,7 +103,7 @@ def test_it_has_the_same_gradients(models, wrap):
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-6)
 
 
-def test_a_sine_keeps_its_gradient(tmp_path):
+def test_a_sine_keeps_its_gradient_and_needs_only_tflites_own_ops(tmp_path):
     x = tf.constant(noise(64, 256))
     ir.write(
         result := optimised(saved(tmp_path / "in", lambda x: tf.sin(x) * 2, tf.TensorSpec(x.shape))), tmp_path / "out"
@@ -111,5 +111,5 @@ def test_a_sine_keeps_its_gradient(tmp_path):
     with tf.GradientTape() as tape:
         tape.watch(x)
         y = tf.saved_model.load(str(tmp_path / "out")).step(x)
-    assert variants(result)
+    assert variants(result) and tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "out")).convert()
     np.testing.assert_allclose(tape.gradient(y, x), 2 * np.cos(x), atol=1e-5)

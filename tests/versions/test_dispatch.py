@@ -53,14 +53,22 @@ def test_each_declared_shape_has_a_variant_and_other_shapes_get_the_original(mor
     assert ran == {1: False, 2: True, 3: False, 5: True}
 
 
-def test_both_loaders_reach_the_variant_of_a_saved_model(tmp_path):
-    weights = tf.Variable(WEIGHTS)
-    module = saved(tmp_path / "in", lambda x: tf.nn.softplus(tf.tanh(x @ weights)), ROWS, state=weights)
+@pytest.mark.parametrize("kind", ["variable", "captured", "constant", "none"])
+def test_both_loaders_reach_the_variant_whatever_the_weights(kind, tmp_path):
+    weights = {"variable": tf.Variable, "captured": tf.constant}.get(kind, np.array)(WEIGHTS)
+    product = tf.identity if kind == "none" else lambda x: x @ weights
+    module = saved(tmp_path / "in", lambda x: tf.nn.softplus(tf.tanh(product(x))), ROWS, state=weights)
     ir.write(optimised(declared(module, "x", 2), telltale(XLA)), tmp_path / "out")
     loaded = tf.saved_model.load(str(tmp_path / "out"))
     for rows in (2, 3):
         assert is_variant(served(tmp_path / "out", negative(rows))) == (rows == 2)
         assert is_variant(loaded.step(negative(rows)).numpy()) == (rows == 2)
+
+
+def test_a_graph_that_is_one_call_reaches_its_variant():
+    result = optimised(declared(graph_of(lambda x: tf.nn.softplus(tf.tanh(x)), ROWS), "x0", 2), telltale(XLA))
+    with session(result) as opened:
+        assert is_variant(outcome(opened, negative(2)))
 
 
 def test_a_runtime_without_xla_gets_the_original(tmp_path):
