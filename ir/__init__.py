@@ -1,6 +1,6 @@
 """The typed graph, its analyses and its file formats."""
 
-from passman.ir import calls, index, traits, versions
+from passman.ir import calls, directives, index, traits, versions
 from passman.ir.attributes import AttrRef, Attrs, FuncRef, Opaque
 from passman.ir.caching import analysis
 from passman.ir.convert import to_networkx
@@ -51,6 +51,7 @@ __all__ = [
     "Workload",
     "analysis",
     "calls",
+    "directives",
     "focused",
     "from_bytes",
     "index",

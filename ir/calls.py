@@ -6,12 +6,13 @@ import contextlib
 import graphlib
 from collections.abc import Iterable, Mapping
 
-from passman.ir import index
+from passman.ir import index, traits
 from passman.ir.attributes import FuncRef
 from passman.ir.caching import analysis
 from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Node
 from passman.ir.module import Body, Module
+from passman.ir.traits import Trait
 
 __all__ = ["callee", "callees", "has_effects", "reachable"]
 
@@ -20,8 +21,9 @@ PARTITIONED_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 IFS = frozenset({"If", "StatelessIf"})
 CASES = frozenset({"Case", "StatelessCase"})
 WHILES = frozenset({"While", "StatelessWhile"})
-# These are marked stateful only in case their callees are.
-_AS_STATEFUL_AS_CALLEES = PARTITIONED_CALLS | IFS | CASES | WHILES
+BRANCHES = IFS | CASES
+BRANCHES_AND_LOOPS = BRANCHES | WHILES
+FUNCTIONAL = BRANCHES_AND_LOOPS | PARTITIONED_CALLS
 
 
 def callee(module: Module, node: Node) -> FuncRef | None:
@@ -119,10 +121,10 @@ def pure_functions(module: Module) -> frozenset[str]:
 def _has_effects(module: Module, node: Node, pure: set[str] | frozenset[str]) -> bool:
     if not pure.issuperset(callees(module, node)):
         return True
-    if node.op in module.functions or node.op in _AS_STATEFUL_AS_CALLEES:
+    if node.op in module.functions or node.op in FUNCTIONAL:  # these are marked stateful only in case their callees are
         return False
     definition = module.op(node.op)
-    if definition is None or definition.is_stateful or node.op == "CheckNumerics":
+    if definition is None or definition.is_stateful or traits.has(node.op, Trait.CHECKS):
         return True
     return any(arg.is_ref for arg in (*definition.inputs, *definition.outputs))
 

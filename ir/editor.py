@@ -20,6 +20,7 @@ from passman.ir.module import Body, Function, Module
 from passman.ir.ops import OpDef, Ports
 from passman.ir.repair import Edits, apply
 from passman.ir.tensor import Tensor
+from passman.ir.traits import families
 from passman.ir.types import DType
 
 Operand: TypeAlias = Value | Node  # a node stands for its first output
@@ -198,7 +199,7 @@ class Editor:
         return self.body.module.with_graphs({self.body.name: self.graph()}).with_functions(self.new_functions)
 
     def _forward(self, old: Node, values: tuple[Value, ...], controls: tuple[str, ...]) -> None:
-        op = {0: "NoOp", 1: "Identity"}.get(len(values), "IdentityN")
+        op = families.FORWARDERS[min(len(values), 2)]
         dtypes = [self.dtype(old.output(port)) or self.dtype(value) for port, value in enumerate(values)]
         definition = self._op(op)
         assert definition

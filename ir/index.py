@@ -2,46 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from itertools import chain, count, repeat
 from operator import attrgetter, is_, itemgetter
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import attrs
 import numpy as np
 import numpy.typing as npt
 
+from passman.ir import traits, walks
 from passman.ir.attributes import Attrs
 from passman.ir.caching import analysis, bulk_allocation
 from passman.ir.device import DeviceName
 from passman.ir.errors import ModelError, suggest
 from passman.ir.graph import Graph, Node, Value
+from passman.ir.traits import Trait, families
+from passman.ir.walks import Edges as Edges
+from passman.ir.walks import Ids as Ids
+from passman.ir.walks import Mask as Mask
 
 __all__ = ["ancestors", "descendants", "in_order", "names", "users"]
 
-Ids: TypeAlias = npt.NDArray[np.int32]
-Mask: TypeAlias = npt.NDArray[np.bool_]
 T = TypeVar("T")
 
 CONTROL = -1  # the port and the slot of a control edge
-BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
-
-
-class Edges(NamedTuple):
-    """Every edge, in a form that kernels take as one argument.
-
-    Edge `e` runs from output `port[e]` of `source[e]` to input `slot[e]` of `target[e]`. The edges into node `n` are
-    `in_start[n]:in_start[n + 1]`, data first and in order. Those out of it are
-    `out_edge[out_start[n]:out_start[n + 1]]`.
-    """
-
-    source: Ids
-    port: Ids
-    target: Ids
-    slot: Ids
-    in_start: Ids
-    out_start: Ids
-    out_edge: Ids
 
 
 @attrs.frozen(eq=False)
@@ -120,8 +105,12 @@ def having(graph: Graph, attribute: str) -> Mask:
     return forms(graph).map(lambda node: attribute in node.attrs)
 
 
-def is_op(graph: Graph, ops: frozenset[str] | set[str]) -> Mask:
+def is_op(graph: Graph, ops: Container[str]) -> Mask:
     return kinds(graph).map(lambda node: node.op in ops)
+
+
+def with_trait(graph: Graph, any_of: Trait) -> Mask:
+    return kinds(graph).map(lambda node: traits.has(node.op, any_of))
 
 
 def mask(graph: Graph, members: Iterable[str]) -> Mask:
@@ -138,32 +127,29 @@ def names(graph: Graph, chosen: Mask) -> list[str]:
 @analysis
 def order(graph: Graph) -> Ids:
     """Node ids, each after its inputs, ignoring the back edges of loops."""
-    from passman.ir import walks
-
-    ordered = walks.topological(edges(graph), is_op(graph, BACK_EDGE_OPS))
+    ordered = walks.topological(edges(graph), is_op(graph, families.BACK_EDGES))
     if len(ordered) < len(graph):
-        cycle = [graph.nodes[n].name for n in walks.cycle(edges(graph), is_op(graph, BACK_EDGE_OPS), ordered)]
+        cycle = [graph.nodes[n].name for n in walks.cycle(edges(graph), is_op(graph, families.BACK_EDGES), ordered)]
         shown = " -> ".join(map(repr, cycle[:8])) + (" -> ..." if len(cycle) > 8 else f" -> {cycle[0]!r}")
         raise ModelError(f"it is in a cycle that is no loop: {shown}", node=cycle[0])
     return ordered
 
 
-def in_order(graph: Graph) -> list[Node]:
-    """The nodes, each after its inputs."""
-    return [graph.nodes[n] for n in order(graph).tolist()]
+def in_order(graph: Graph, chosen: Mask | None = None) -> list[Node]:
+    """The nodes, or the chosen ones, each after its inputs."""
+    if chosen is not None and not chosen.any():
+        return []
+    ids = order(graph)
+    return [graph.nodes[n] for n in (ids if chosen is None else ids[chosen[ids]]).tolist()]
 
 
 def ancestors(graph: Graph, roots: Iterable[str], *, stop: Iterable[str] = ()) -> Mask:
     """The roots and all that they need. The walk includes a node in `stop` but not what only that node needs."""
-    from passman.ir import walks
-
     return walks.upstream(edges(graph), mask(graph, roots), mask(graph, stop))
 
 
 def descendants(graph: Graph, roots: Iterable[str]) -> Mask:
     """The roots and all that need them."""
-    from passman.ir import walks
-
     return walks.downstream(edges(graph), mask(graph, roots))
 
 

@@ -13,7 +13,6 @@ from passman.ir.attributes import Attrs
 from passman.ir.types import DType
 
 MAX_PORTS = 1_000_000
-VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 
 
 class Port(NamedTuple):

@@ -6,10 +6,8 @@ from passman.ir import calls, index
 from passman.ir.caching import analysis
 from passman.ir.graph import Graph
 from passman.ir.module import Body
+from passman.ir.traits import families
 
-CONTROL_FLOW = frozenset(
-    prefix + op for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration") for prefix in ("", "Ref")
-) | {"_SwitchN", "LoopCond"}
 # TensorFlow marks these stateful, but they give the same value whenever they run.
 _HANDLES = frozenset({"_Arg", "VarHandleOp"})
 
@@ -28,7 +26,7 @@ def effects(body: Body) -> index.Mask:
 @analysis
 def conditional(graph: Graph) -> index.Mask:
     """The nodes that may be dead, or inside the frame of a Switch/Merge loop."""
-    return downstream(graph, index.is_op(graph, CONTROL_FLOW))
+    return downstream(graph, index.is_op(graph, families.CONTROL_FLOW))
 
 
 @analysis

@@ -8,11 +8,13 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from passman.ir import calls, index, input_pipelines
+from passman.ir import calls, index, input_pipelines, walks
 from passman.ir.caching import analysis
 from passman.ir.errors import UsageError, suggest
 from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.module import Module
+from passman.ir.origins import has_legacy_placeholders
+from passman.ir.traits import Trait, families
 from passman.ir.types import DType, Shape
 
 Feeds: TypeAlias = Mapping[str, Shape | Sequence[int | None]]
@@ -22,13 +24,8 @@ INTERNAL = "passman/"  # starts the name of a signature that is not written as o
 STEP = f"{INTERNAL}step"  # the declared step that is in focus. The others are `passman/step/N`
 DEFAULT_STEP = f"{STEP}/default"  # in focus, but not declared: so it does not say that other sinks are unwanted
 _NO_FEEDS: Feeds = {}
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "_Arg"})
-CHECKPOINT_OPS = frozenset({"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"})
-_VIEWS = frozenset(
-    {"Identity", "IdentityN", "StopGradient", "NoOp", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Pack"}
-    | {"Shape", "ShapeN", "Rank", "Size", "VariableShape", "TensorListLength", "TensorListElementShape"}
-    | {"Const", "ZerosLike", "OnesLike", "Fill", "BroadcastGradientArgs"}
-)
+_PLACEHOLDERS = families.PLACEHOLDERS | {"_Arg"}
+CHECKPOINT_OPS = families.SAVES | families.RESTORES
 
 
 def with_step(module: Module, feeds: Feeds = _NO_FEEDS, fetches: Iterable[str] = ()) -> Module:
@@ -163,8 +160,6 @@ def _computed_from(graph: Graph, inputs: Collection[str]) -> index.Mask:
     reached, upkeep = index.descendants(graph, inputs), input_pipelines.upkeep(graph)
     if not upkeep.any():
         return reached
-    from passman.ir import walks  # it imports Numba
-
     edges = index.edges(graph)  # walking up reversed edges is walking down, with a way to stop
     turned = edges._replace(source=edges.target[edges.out_edge], in_start=edges.out_start)
     return walks.upstream(turned, index.mask(graph, inputs), upkeep) & ~upkeep
@@ -176,18 +171,14 @@ def _is_update(node: Node) -> bool:
 
 def side_views(graph: Graph) -> index.Mask:
     """Nodes that lead only to cheap views of values which real work goes on to use."""
-    from passman.ir import walks  # it imports Numba
-
     edges, nowhere = index.edges(graph), np.zeros(len(graph), np.bool_)
-    work = walks.upstream(edges, ~index.is_op(graph, _VIEWS), nowhere)
+    work = walks.upstream(edges, ~index.with_trait(graph, Trait.VIEWS), nowhere)
     goes_on = nowhere.copy()
     goes_on[edges.source[work[edges.target]]] = True
     return ~work & ~walks.downstream(edges, work & ~goes_on)
 
 
 def declared_shape(module: Module, value: Value) -> Shape:
-    from passman.ir.formats.containers import has_legacy_placeholders  # the formats are built on this module
-
     node = module.graph[value]
     if input_pipelines.is_source(node):
         return input_pipelines.batch_shape(module.graph, node, value.port)

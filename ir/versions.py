@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from passman.ir import calls, steps
+from passman.ir import calls, directives, steps
 from passman.ir.attributes import Attrs, FuncRef
 from passman.ir.caching import analysis
 from passman.ir.editor import Editor
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from passman.ir.inference import Inference
 
 PREFIX = "passman_"
-INTERFACE, PREFERRED_DEVICE = "api_implements", "api_preferred_device"
+INTERFACE, PREFERRED_DEVICE = directives.INTERFACE[0], directives.PREFERRED_DEVICE[0]
 # A variant is described on its call, since tf.saved_model.load refuses a function attribute that it does not know.
 _STEP, _SHAPES, _NEEDS_XLA = "_passman_step", "_passman_shapes", "_passman_needs_xla"
 VALID = "passman_valid"  # among the outputs of a draft's step: whether the others may be used

@@ -1,9 +1,31 @@
-"""Numba kernels that walk the edge index. `index` has the friendly forms."""
+"""A graph's edges as arrays, and the kernels that walk them. `index` has the friendly forms."""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
-from passman.ir.index import Edges, Ids, Mask
 from passman.ir.jit import kernel
+
+Ids: TypeAlias = npt.NDArray[np.int32]
+Mask: TypeAlias = npt.NDArray[np.bool_]
+
+
+class Edges(NamedTuple):
+    """Every edge, in a form that kernels take as one argument.
+
+    Edge `e` runs from output `port[e]` of `source[e]` to input `slot[e]` of `target[e]`. The edges into node `n` are
+    `in_start[n]:in_start[n + 1]`, data first and in order. Those out of it are
+    `out_edge[out_start[n]:out_start[n + 1]]`.
+    """
+
+    source: Ids
+    port: Ids
+    target: Ids
+    slot: Ids
+    in_start: Ids
+    out_start: Ids
+    out_edge: Ids
 
 
 @kernel

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import attrs
 
 from passman import Context, Pass, Reason, option
-from passman.ir import Body, DType, Editor, Module, Node, Value, analysis, index, sequencing
+from passman.ir import Body, DType, Editor, Module, Node, Value, analysis, directives, index, sequencing
+from passman.ir.dataflow import copies
+from passman.ir.traits import families
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order, nodes_of, predecessors, sole_reader
+from passman.passes.rewriting.finding import nodes_of, predecessors, sole_reader
 
 STACKED = Reason("products-stacked", "it does the work of {count} MatMuls that share their right operand")
 SUMMED = Reason("products-summed", "this {op} does the work of {count} that were added up")
@@ -118,7 +120,7 @@ class _Sums(_Rewrite):
         graph, alike = self.edit.body.graph, defaultdict[Hashable, list[Node]](list)
         for node in (graph[value] for value in terms if value.node in graph):
             if node.op in ops and self.is_private(node) and self.is_mergeable(node):
-                alike[node.op, node.attrs.without("_class", *hazards.NOTES)].append(node)
+                alike[node.op, node.attrs.without("_class", *directives.NOTES)].append(node)
         groups = [nodes for nodes in alike.values() if len(nodes) >= self.options.min_count]
         taken = {node.name for nodes in groups for node in nodes}
         return [value for value in terms if value.node not in taken], groups
@@ -189,11 +191,11 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
     graph, group_bits = body.graph, (1 << len(groups)) - 1
     own = {layer.last.name: 1 << n for n, layers in enumerate(groups) for layer in layers}
     if body.name is None:
-        demands = sequencing.effects(body) | index.is_op(graph, hazards.INPUT_OPS) | index.mask(graph, graph.feeds)
+        demands = sequencing.effects(body) | index.is_op(graph, families.INPUTS) | index.mask(graph, graph.feeds)
         own |= {name: 1 << n for n, name in enumerate(index.names(graph, demands), len(groups))}
     before = dict[str, int]()  # what a node needs
     through = dict[str, int]()  # what its readers come to need; a feed hides the feeds and effects behind it
-    for node in in_order(graph, index.ancestors(graph, (layer.last.name for g in groups for layer in g))):
+    for node in index.in_order(graph, index.ancestors(graph, (layer.last.name for g in groups for layer in g))):
         found = 0
         for name in predecessors(node):
             found |= through[name]
@@ -215,10 +217,10 @@ def _free(body: Body) -> index.Mask:
 
     graph, edges = body.graph, index.edges(body.graph)
     free = index.forms(graph).map(
-        lambda node: node.attrs.get("T") in (DType.FLOAT32, DType.FLOAT64) and not hazards.directives(node)
+        lambda node: node.attrs.get("T") in (DType.FLOAT32, DType.FLOAT64) and not directives.of(node)
     )
     held = graph.feeds | (hazards.anchors(graph) & graph.ids.keys())
     free &= ~sequencing.conditional(graph) & ~index.mask(graph, held) & ~before_amplifiers(body)
-    is_reference = index.kinds(graph).map(lambda node: hazards.may_be_reference(body, node))
+    is_reference = index.kinds(graph).map(lambda node: copies.may_be_reference(body, node))
     free[edges.target[is_reference[edges.source] | (edges.slot == index.CONTROL)]] = False
     return free

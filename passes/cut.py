@@ -8,22 +8,20 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from passman import Context, Pass, Reason, UsageError, option
-from passman.ir import Attrs, DType, Graph, Module, Shape, Signature, Value, index, sequencing, steps
+from passman.ir import Attrs, DType, Module, Shape, Signature, Value, index, sequencing, steps
+from passman.ir.dataflow.frames import in_loop
+from passman.ir.dataflow.guards import UNKNOWN_PORT, guards
 from passman.ir.errors import suggest
 from passman.ir.formats import trimming
+from passman.ir.traits import families
 from passman.passes.inline import Inline
-from passman.passes.loops.guards import UNKNOWN_PORT, guards
 from passman.passes.prune import Prune
-from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order, predecessors
 
 NOWHERE = Reason("nothing-to-cut", "no tensor was named", "give inputs or outputs, as in cut{outputs=[NAME]}")
 NO_OBJECT_GRAPH = Reason(
     "object-graph-dropped",
     "the object graph described the whole model, so it was dropped: tf.saved_model.load now offers only `signatures`",
 )
-
-_DEPTH_CHANGE = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
 
 
 @attrs.frozen
@@ -89,7 +87,7 @@ def _tensors(module: Module, texts: Iterable[str]) -> dict[str, Value]:
         ports = module.body().ports(module.graph[value])
         if ports and value.port >= len(ports.outputs):
             raise UsageError(f"cannot cut at {name!r}: {value.node!r} has {len(ports.outputs)} outputs")
-        if value.node in _in_loops(module.graph):
+        if value.node in set(index.names(module.graph, in_loop(module.graph))):
             raise UsageError(f"cannot cut at {name!r}: it is inside a loop, so it has a value for each iteration")
         if predicate := _predicate_around(module, value):
             raise UsageError(f"cannot cut at {name!r}: it is inside a branch, so {predicate} decides if it has a value")
@@ -156,7 +154,7 @@ def _inputs(module: Module, given: dict[str, Value], outputs: Mapping[str, Value
             read.update(graph[name].inputs)
             stack += (value.node for value in graph[name].inputs if value not in cut)
             stack += (control for control in graph[name].controls if control not in replaced)
-    needed = [Value(name) for name in sorted(seen) if graph[name].op in hazards.PLACEHOLDERS]
+    needed = [Value(name) for name in sorted(seen) if graph[name].op in families.PLACEHOLDERS]
     if not given:
         return {_key(module, value, value.node): value for value in needed}
     if unread := sorted(cut - read):
@@ -178,7 +176,7 @@ def _with_placeholders(part: Module, inputs: Mapping[str, Value], whole: Module)
         if not _has_one_output(part, value):
             fed[value] = edit.add("Placeholder", name=f"{node.name}_{value.port}", **values).output()
             edit.redirect(value, fed[value])
-        elif node.op not in hazards.PLACEHOLDERS:
+        elif node.op not in families.PLACEHOLDERS:
             edit.update(node, op="Placeholder", inputs=(), controls=(), attrs=values)
     return edit.finish(), fed
 
@@ -199,18 +197,9 @@ def _plumbing(part: Module, whole: Module, signature: Signature) -> list[str]:
     graph = part.graph
     is_state = sequencing.effects(part.body()) | index.is_op(graph, {"VarHandleOp"})
     touches = sequencing.downstream(graph, is_state & index.ancestors(graph, signature.roots))
-    computed = sequencing.downstream(graph, index.is_op(graph, hazards.PLACEHOLDERS))
+    computed = sequencing.downstream(graph, index.is_op(graph, families.PLACEHOLDERS))
     sinks = {whole.graph.exports[key] for key in whole.presumed_fetches if key in whole.graph.exports}
     return [name for name in index.names(graph, touches & ~computed) if name in sinks]
-
-
-def _in_loops(graph: Graph) -> set[str]:
-    """The nodes whose outputs are inside the frame of a Switch/Merge loop."""
-    depths: dict[str, int] = {}
-    for node in in_order(graph, sequencing.conditional(graph)):
-        around = max((depths.get(name, 0) for name in predecessors(node)), default=0)
-        depths[node.name] = around + _DEPTH_CHANGE.get(node.op, 0)
-    return {name for name, depth in depths.items() if depth}
 
 
 def _predicate_around(module: Module, value: Value) -> Value | None:

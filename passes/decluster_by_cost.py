@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 import attrs
 
 from passman import Context, Cost, Pass, Reason, Remark, option
-from passman.ir import Body, DType, Editor, Graph, Module, analysis, index
+from passman.ir import Body, DType, Editor, Graph, Module, analysis, directives, index
 from passman.passes.rewriting.finding import predecessors
 from passman.passes.xla import marks
 
@@ -62,7 +62,9 @@ class DeclusterByCost(Pass):
         for (function, name), seconds in after.items():
             # Fusion moves time between neighbours, so only a gross slowdown can be blamed on one op.
             is_slow = seconds > 2 * before.get((function, name), seconds) + self.cut_seconds
-            if is_slow and marks.xla_cluster(module.body(function).graph[name]) in _cuttable(module.body(function)):
+            if is_slow and directives.xla_cluster(module.body(function).graph[name]) in _cuttable(
+                module.body(function)
+            ):
                 cuts[function].append(name)
         result = module.with_graphs({f: _cut(module.body(f).graph, names) for f, names in cuts.items()})
         if not (whole and (cut := context.estimate(result)) and cut.beats(whole, self.margin)):
@@ -130,8 +132,8 @@ def _without(module: Module, places: Collection[Place]) -> Module:
 def _cuttable(body: Body) -> frozenset[str]:
     """The XLA clusters that hold no TensorList, which could not pass in or out of compiled code."""
     forms = index.forms(body.graph).values
-    with_lists = {marks.xla_cluster(node) for node in forms if marks.has_port(body.module, node, DType.VARIANT)}
-    return frozenset(filter(None, set(map(marks.xla_cluster, forms)) - with_lists))
+    with_lists = {directives.xla_cluster(node) for node in forms if marks.has_port(body.module, node, DType.VARIANT)}
+    return frozenset(filter(None, set(map(directives.xla_cluster, forms)) - with_lists))
 
 
 def _cut(graph: Graph, cuts: Collection[str]) -> Graph:
@@ -144,7 +146,7 @@ def _cut(graph: Graph, cuts: Collection[str]) -> Graph:
             depth[node.name] = min((depth[user.name] for user in index.users(graph, node.name)), default=0)
     pieces = []
     for node in graph:
-        cluster = None if node.name in removed else marks.xla_cluster(node)
+        cluster = None if node.name in removed else directives.xla_cluster(node)
         key = id(node.attrs), cluster and f"{cluster}_part{depth[node.name]}"
         if key not in values:
             values[key] = marks.marked(node.attrs, key[1])
@@ -156,7 +158,7 @@ def _lift_barriers(edit: Editor, given: Module) -> None:
     """Outside its XLA cluster a barrier has no purpose, and TensorFlow would compile it on its own."""
     graph = edit.body.graph
     for node in (graph.nodes[n] for n in index.is_op(graph, {"XlaOptimizationBarrier"}).nonzero()[0].tolist()):
-        if marks.xla_cluster(given.body(edit.body.name).graph[node.name]) and not marks.xla_cluster(node):
+        if directives.xla_cluster(given.body(edit.body.name).graph[node.name]) and not directives.xla_cluster(node):
             edit.update(node, op="IdentityN", attrs=node.attrs.without("_gradient_op_type"))
 
 

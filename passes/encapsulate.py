@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from passman import Context, Pass, Reason, Remark, option
-from passman.ir import Body, Graph, Module, calls, index
+from passman.ir import Body, Graph, Module, calls, directives, index
 from passman.passes.xla import must_compile, without_xla_clusters, xla_cluster
 from passman.passes.xla.callers import called, callers_first
 
@@ -56,7 +56,7 @@ def _has_marks(body: Body) -> bool:
 
 def _roots(module: Module) -> set[str | None]:
     """The bodies that may run without being compiled, whatever becomes of their callers."""
-    swappable = {name for name, function in module.functions.items() if "api_implements" in function.attrs}
+    swappable = {name for name, function in module.functions.items() if directives.interface(function.attrs)}
     uncalled_or_recursive = module.functions.keys() - called(module).intersection(calls.bottom_up(module))
     return {None, *module.exported_functions, *swappable, *uncalled_or_recursive}
 

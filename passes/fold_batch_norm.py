@@ -9,7 +9,8 @@ import numpy as np
 
 from passman import Context, Reason
 from passman.evaluation import Array
-from passman.ir import Body, DType, Editor, Node, index
+from passman.ir import Body, DType, Editor, Node, directives, index
+from passman.ir.traits import families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, sole_reader
 from passman.passes.rewriting.folding import Constant, FoldingPass, constant
@@ -18,7 +19,6 @@ FOLDED = Reason("folded-into-weights", "this {op} was folded into the weights an
 DECLINED = Reason("not-folded", "this {op} was not folded into {layer}: {why}")
 
 _LAYERS = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul"})
-_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 _ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv"})
 
 
@@ -38,7 +38,7 @@ class FoldBatchNorm(FoldingPass):
     def edit(self, edit: Editor, context: Context) -> None:
         body = edit.body
         for layer in nodes_of(body.graph, _LAYERS):
-            is_plain = layer.attrs["T"] in (DType.FLOAT32, DType.FLOAT64) and not hazards.directives(layer)
+            is_plain = layer.attrs["T"] in (DType.FLOAT32, DType.FLOAT64) and not directives.of(layer)
             weights = constant(body, layer.inputs[1]) if is_plain else None
             if weights is None or weights.array.ndim != (2 if layer.op == "MatMul" else 4):
                 continue
@@ -111,7 +111,7 @@ def _steps_after(body: Body, layer: Node, channels: int) -> list[_Step]:
     """The longest chain of steps after a layer whose intermediate values nobody else sees."""
     graph, steps, node = body.graph, list[_Step](), layer
     while (reader := sole_reader(graph, node)) and (step := _step(body, layer, channels, reader, node)):
-        if reader.device != layer.device or reader.name in graph.feeds or hazards.directives(reader):
+        if reader.device != layer.device or reader.name in graph.feeds or directives.of(reader):
             break
         steps.append(step)
         node = reader
@@ -121,9 +121,13 @@ def _steps_after(body: Body, layer: Node, channels: int) -> list[_Step]:
 
 
 def _step(body: Body, layer: Node, channels: int, node: Node, source: Node) -> _Step | None:
-    if node.op not in _ARITHMETIC and (node.op not in {*_BATCH_NORMS, "BiasAdd"} or _layout(node) != _layout(layer)):
+    if node.op not in _ARITHMETIC and (
+        node.op not in {*families.BATCH_NORMS, "BiasAdd"} or _layout(node) != _layout(layer)
+    ):
         return None
-    if node.op in _BATCH_NORMS and (node.attrs["is_training"] or layer.op == "MatMul" or _gives_statistics(body, node)):
+    if node.op in families.BATCH_NORMS and (
+        node.attrs["is_training"] or layer.op == "MatMul" or _gives_statistics(body, node)
+    ):
         return None
     operands = [found for value in node.inputs if value != source.output() and (found := constant(body, value))]
     is_first = node.inputs[0] == source.output()
@@ -136,7 +140,7 @@ def _step(body: Body, layer: Node, channels: int, node: Node, source: Node) -> _
     c, *others = (operand.array.astype(np.float64).ravel() for operand in operands)
 
     with np.errstate(all="ignore"):
-        if node.op in _BATCH_NORMS:
+        if node.op in families.BATCH_NORMS:
             offset, mean, variance = others
             scale = c / np.sqrt(variance + node.attrs["epsilon"])
             return _Step(node, scale, offset - mean * scale, controls)

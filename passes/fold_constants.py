@@ -8,10 +8,10 @@ import attrs
 
 from passman import Context, Reason, option
 from passman.evaluation import Array, can_evaluate, evaluate
-from passman.ir import Body, Editor, Node, Tensor, calls, index, sequencing, traits
-from passman.ir.traits import Trait
+from passman.ir import Body, Editor, Node, Tensor, calls, directives, index, sequencing, traits
+from passman.ir.traits import Trait, families
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order, sole_reader
+from passman.passes.rewriting.finding import sole_reader
 from passman.passes.rewriting.folding import FoldingPass, is_huge_and_compact, tensor_of
 
 if TYPE_CHECKING:
@@ -21,8 +21,7 @@ FOLDED = Reason("folded", "this {op} became a constant")
 TOO_LARGE = Reason("fold-limit", "this {op} stays: its value would add {growth} bytes", "raise max_growth")
 THRESHOLD = Reason("rounding-shows", "this {op} stays: a later op may amplify a change in its last bit")
 
-_NEVER = sequencing.CONTROL_FLOW | hazards.INPUT_OPS | {"Const"}
-_CORRECTLY_ROUNDED = frozenset({"Add", "AddV2", "BiasAdd", "Mul", "RealDiv", "Square", "Sub"})  # by IEEE 754
+_NEVER = families.CONTROL_FLOW | families.INPUTS | {"Const"}
 
 
 @attrs.frozen
@@ -39,7 +38,7 @@ class FoldConstants(FoldingPass):
             return
         inference = infer(body)
         foldable = index.forms(body.graph).map(lambda form: _may_fold(body, form))
-        for node in in_order(body.graph, foldable & ~_after_named_constants(body, inference)):
+        for node in index.in_order(body.graph, foldable & ~_after_named_constants(body, inference)):
             values = self._values(edit, inference, node, context) if node.name not in body.graph.feeds else None
             if values and (controls := _controls(edit, node)) is not None:
                 _replace(edit, node, values, controls)
@@ -67,7 +66,7 @@ class FoldConstants(FoldingPass):
 
 
 def _may_fold(body: Body, node: Node) -> bool:
-    if node.op in _NEVER or hazards.directives(node, besides=["_class"]):
+    if node.op in _NEVER or directives.of(node, besides=["_class"]):
         return False
     return not calls.has_effects(body.module, node) and not calls.callees(body.module, node)
 
@@ -76,7 +75,7 @@ def _rounding_shows(body: Body, node: Node) -> bool:
     from passman.ir.rounding import before_amplifiers  # it imports Numba
 
     dtype = body.dtype(node.output())
-    rounds = traits.has(node.op, Trait.ROUNDS) and node.op not in _CORRECTLY_ROUNDED and dtype and dtype.is_float
+    rounds = traits.has(node.op, Trait.ROUNDS) and not traits.has(node.op, Trait.IEEE) and dtype and dtype.is_float
     return bool(rounds and before_amplifiers(body)[body.graph.ids[node.name]])
 
 
@@ -94,7 +93,7 @@ def _controls(edit: Editor, node: Node) -> tuple[str, ...] | None:
     for value in node.inputs:
         if sequencing.sequenced(edit.body)[graph.ids[value.node]]:
             source = edit.node(edit.resolve(value))
-            is_switch = source.op in ("Switch", "RefSwitch", "_SwitchN")
+            is_switch = source.op in families.SWITCHES
             if is_switch or source.name in hazards.opaque(edit.body) or source.name in graph.feeds:
                 return None
             awaited += source.controls if source.op == "Const" and len(source.controls) <= 1 else [source.name]

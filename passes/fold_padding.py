@@ -6,7 +6,8 @@ import attrs
 import numpy as np
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Node
+from passman.ir import Body, DType, Editor, Node, directives
+from passman.ir.dataflow import copies
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, sole_reader
 from passman.passes.rewriting.folding import FoldingPass, constant
@@ -40,11 +41,11 @@ class FoldPadding(FoldingPass):
 
 
 def _obstacle(body: Body, pad: Node, conv: Node) -> str | None:
-    if found := hazards.directives(pad) + hazards.directives(conv):
+    if found := directives.of(pad) + directives.of(conv):
         return f"one of them carries {found[0]}"
     if pad.device != conv.device or pad.name in hazards.anchors(body.graph):
         return "the two may be placed apart"
-    if hazards.may_be_reference(body, body.graph[pad.inputs[0]]):
+    if copies.may_be_reference(body, body.graph[pad.inputs[0]]):
         return "the input may be a reference variable"
     if conv.attrs["padding"] == "SAME":
         return "it pads already, by an amount that depends on its input"

@@ -6,16 +6,15 @@ import attrs
 import numpy as np
 
 from passman import BodyPass, Context, Reason
-from passman.ir import Body, DType, Editor, Graph, Node, index, sequencing
+from passman.ir import Body, DType, Editor, Graph, Node, directives, index, sequencing
+from passman.ir.dataflow import copies
+from passman.ir.traits import Trait, families
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order
 
 FORWARDED = Reason("forwarded", "this {op} was bypassed")
 UNORDERED = Reason("control-edges-dropped", "it no longer waits for {count} nodes: that ordered nothing")
 KEPT = Reason("not-forwarded", "this {op} stays: {why}")
 
-_FORWARDERS = frozenset({"Identity", "IdentityN", "NoOp"})
-_NO_WORK = _FORWARDERS | {"Const", "Placeholder", "PlaceholderV2", "_Arg", "VarHandleOp"}
 _WIDEST_JOIN = 16  # bounds the copying of edges along a chain of NoOps
 
 
@@ -25,15 +24,15 @@ class ForwardIdentities(BodyPass):
 
     def edit(self, edit: Editor, context: Context) -> None:
         graph, edges = edit.body.graph, index.edges(edit.body.graph)
-        chosen = index.is_op(graph, _FORWARDERS)
+        chosen = index.is_op(graph, families.FORWARDERS)
         chosen[edges.target[edges.slot == index.CONTROL]] = True
         if not chosen.any():
             return
         # Waiting for a node orders nothing if neither it nor anything before it does any work.
-        idle = set(index.names(graph, ~sequencing.downstream(graph, ~index.is_op(graph, _NO_WORK))))
+        idle = set(index.names(graph, ~sequencing.downstream(graph, ~index.with_trait(graph, Trait.NO_WORK))))
         stand_ins: dict[str, tuple[str, ...]] = {}  # whom to wait for in place of a bypassed node
 
-        for node in in_order(graph, chosen):
+        for node in index.in_order(graph, chosen):
             inputs = tuple(map(edit.resolve, node.inputs))
             awaited = dict.fromkeys(name for old in node.controls for name in stand_ins.get(old, (old,)))
             implied = _implied(edit.body, node, [value.node for value in inputs])
@@ -41,7 +40,7 @@ class ForwardIdentities(BodyPass):
             if len(controls) < len(awaited):
                 context.remark(UNORDERED, node, count=len(awaited) - len(controls))
             node = edit.update(node, inputs=inputs, controls=controls)
-            if node.op not in _FORWARDERS or node.name in graph.roots or node.name in graph.feeds:
+            if node.op not in families.FORWARDERS or node.name in graph.roots or node.name in graph.feeds:
                 continue
             if why := _purpose(edit.body, node):
                 context.remark(KEPT, node, op=node.op, why=why)
@@ -55,14 +54,14 @@ class ForwardIdentities(BodyPass):
 
 def _implied(body: Body, node: Node, producers: list[str]) -> set[str]:
     """The producers that a node waits for anyway. A Merge waits for just one, and nobody waits for one that is fed."""
-    return set() if node.op in ("Merge", "RefMerge") else set(producers) - body.graph.feeds - hazards.opaque(body)
+    return set() if node.op in families.MERGES else set(producers) - body.graph.feeds - hazards.opaque(body)
 
 
 def _purpose(body: Body, node: Node) -> str | None:
     """What a forwarding node is there for, if anything."""
     graph = body.graph
     sources = [graph[value] for value in node.inputs]
-    if found := hazards.directives(node, besides=["_class"]):
+    if found := directives.of(node, besides=["_class"]):
         return f"it carries {found[0]}"
     if node.name in hazards.anchors(graph) or set(node.colocated_with) - {node.name, *(s.name for s in sources)}:
         return "it takes part in colocation"
@@ -73,9 +72,9 @@ def _purpose(body: Body, node: Node) -> str | None:
         return "it saves control edges" if is_join else None
     if node.controls:
         return "it makes its readers wait"
-    if any(source.op in sequencing.CONTROL_FLOW for source in sources):
+    if any(source.op in families.CONTROL_FLOW for source in sources):
         return "it marks a branch or a loop"
-    if any(hazards.may_be_reference(body, source) for source in sources):
+    if any(copies.may_be_reference(body, source) for source in sources):
         return "its input may be a reference variable, which it reads"
     if any(s.name in graph.feeds and (s.inputs or s.controls) for s in sources) and _awaiting(graph, node):
         return "to wait for its input would run a node that is fed"

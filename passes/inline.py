@@ -18,21 +18,21 @@ from passman.ir import (
     Tensor,
     analysis,
     calls,
+    directives,
     index,
-    sequencing,
     steps,
     versions,
 )
+from passman.ir.traits import families
 from passman.passes.interfaces.declarations import implementations, with_alternatives
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order
 from passman.passes.rewriting.splicing import splice
 
 INLINED = Reason("inlined", "the body of {callee} took this call's place")
 DECLINED = Reason("not-inlined", "the call of {callee} stays: {why}")
 TOO_LARGE = Reason("inline-limit", "the call of {callee} stays: a copy would exceed {option}", "raise {option}")
 
-_KEEP_WHOLE = ("_noinline", "_XlaMustCompile", "_XlaCompile", "_implements")
+_KEEP_WHOLE = (directives.NO_INLINE, directives.XLA_MUST_COMPILE, directives.XLA_COMPILE, directives.COMPOSITE)
 _EVERYWHERE = DeviceName("localhost", 0, 0, "CPU", 0)
 
 
@@ -94,7 +94,7 @@ class _Inliner:
 
 def _calls_in(body: Body) -> Iterator[tuple[Node, str]]:
     is_call = index.kinds(body.graph).map(lambda node: calls.callee(body.module, node) is not None)
-    for node in in_order(body.graph, is_call):
+    for node in index.in_order(body.graph, is_call):
         if (callee := calls.callee(body.module, node)) and callee.name in body.module.functions:
             yield node, callee.name
 
@@ -103,7 +103,7 @@ def _call_objects(call: Node) -> str | None:
     # TensorFlow gives calls a gradient name of its own making, which stands for the ordinary gradient.
     is_ordinary = str(call.attrs.get("_gradient_op_type")).startswith("PartitionedCall")
     harmless = ["_disable_call_shape_inference", *(["_gradient_op_type"] if is_ordinary else [])]
-    found = [name for name in (*hazards.directives(call, harmless), "executor_type") if call.attrs.get(name)]
+    found = [name for name in (*directives.of(call, harmless), "executor_type") if call.attrs.get(name)]
     return f"it carries {found[0]}" if found else None
 
 
@@ -128,7 +128,7 @@ def _function_objects(body: Body) -> str | None:
         return "the function is generic"
     if unknown := sorted(op for op in ops if module.op(op) is None):
         return f"the function holds the unknown op {unknown[0]}"
-    if ops & sequencing.CONTROL_FLOW:
+    if ops & families.CONTROL_FLOW:
         return "the function holds Switch/Merge control flow, whose dead nodes a call hides"
     if ops & steps.CHECKPOINT_OPS:
         return "the function saves or restores a checkpoint, so there is nothing to gain"

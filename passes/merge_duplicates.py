@@ -7,13 +7,14 @@ from collections.abc import Hashable
 import attrs
 
 from passman import BodyPass, Context, Reason
-from passman.ir import Body, DType, Editor, Node, calls, index, sequencing
+from passman.ir import Body, DType, Editor, Node, calls, directives, index
+from passman.ir.dataflow import copies
+from passman.ir.traits import families
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order
 
 MERGED = Reason("merged", "it computes the same as {original}, which took its place")
 
-_NEVER = sequencing.CONTROL_FLOW | hazards.INPUT_OPS
+_NEVER = families.CONTROL_FLOW | families.INPUTS
 
 
 @attrs.frozen
@@ -26,17 +27,17 @@ class MergeDuplicates(BodyPass):
         body, graph = edit.body, edit.body.graph
         forms, edges = index.forms(graph), index.edges(graph)
         numbers: dict[Hashable, int] = {}
-        form = forms.map(lambda n: numbers.setdefault((n.op, n.attrs.without(*hazards.NOTES)), len(numbers)), int)
+        form = forms.map(lambda n: numbers.setdefault((n.op, n.attrs.without(*directives.NOTES)), len(numbers)), int)
 
         chosen = index.kinds(graph).map(lambda node: _is_a_plain_value(body, node))
         chosen &= ~index.mask(graph, graph.roots | graph.feeds)
-        chosen[edges.source[index.is_op(graph, hazards.IN_PLACE_OPS)[edges.target]]] = False
-        is_reference = index.kinds(graph).map(lambda node: hazards.may_be_reference(body, node))
+        chosen[edges.source[index.is_op(graph, families.IN_PLACE)[edges.target]]] = False
+        is_reference = index.kinds(graph).map(lambda node: copies.may_be_reference(body, node))
         chosen[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = False
 
         originals: dict[Hashable, str] = {}
         merged: dict[str, str] = {}
-        for node in in_order(graph, chosen):
+        for node in index.in_order(graph, chosen):
             inputs = [(merged.get(name, name), port) for name, port in node.inputs]
             if len(inputs) == 2 and _commutes(body, node):
                 inputs.sort()
@@ -56,7 +57,7 @@ class MergeDuplicates(BodyPass):
 def _is_a_plain_value(body: Body, node: Node) -> bool:
     """Sharing a list would be correct, but would make TensorFlow copy it where it now updates it in place."""
     ports = body.ports(node)
-    if ports is None or node.op in _NEVER | hazards.IN_PLACE_OPS or calls.has_effects(body.module, node):
+    if ports is None or node.op in _NEVER | families.IN_PLACE or calls.has_effects(body.module, node):
         return False
     return not any(port.dtype in (DType.VARIANT, DType.RESOURCE) for port in ports.outputs)
 

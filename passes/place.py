@@ -10,12 +10,12 @@ from typing import Literal
 import attrs
 
 from passman import Context, Pass, Property, Reason, Remark, ir, option
-from passman.ir import calls, index
+from passman.ir import calls, directives, index
 from passman.ir.caching import bulk_allocation
+from passman.ir.dataflow import copies
 from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
 from passman.passes.interfaces.choosing import Devices, idle_functions
 from passman.passes.interfaces.declarations import with_alternatives
-from passman.passes.xla.marks import MUST_COMPILE
 from passman.placement import PLACED, Placement, PlacementError, place, relax_pins
 from passman.placement.refusals import refusals
 from passman.placement.sites import library_nodes
@@ -161,8 +161,13 @@ def _without_broken_ties(graph: ir.Graph, placement: Placement) -> ir.Graph:
 
 
 def _compiled(module: ir.Module) -> set[str]:
-    roots = [name for name, function in module.functions.items() if function.attrs.get(MUST_COMPILE)]
-    roots += (name for node in _kinds(module) if node.attrs.get(MUST_COMPILE) for name in calls.callees(module, node))
+    roots = [name for name, function in module.functions.items() if function.attrs.get(directives.XLA_MUST_COMPILE)]
+    roots += (
+        name
+        for node in _kinds(module)
+        if node.attrs.get(directives.XLA_MUST_COMPILE)
+        for name in calls.callees(module, node)
+    )
     return calls.reachable(module, roots) if roots else set()
 
 
@@ -172,9 +177,7 @@ def _resource_makers(module: ir.Module) -> set[str]:
     def is_made(body: ir.Body, value: ir.Value) -> bool:
         if body.dtype(value) is not ir.DType.RESOURCE:
             return False
-        while (node := body.graph[value]).op == "Identity":  # the placer does not tie an IdentityN to its inputs
-            value = node.inputs[0]
-        return node.op != "_Arg"
+        return body.graph[copies.source(body.graph, value)].op != "_Arg"  # the placer sees through no IdentityN
 
     may_return_one = [
         function

@@ -8,7 +8,8 @@ from typing import TypeAlias
 import attrs
 
 from passman import Context, Pass, Reason
-from passman.ir import Body, Module, Node, index, sequencing
+from passman.ir import Body, Module, Node, index
+from passman.ir.traits import families
 from passman.passes.loops import ordering, regions
 from passman.passes.loops.conds import Cond, conds
 from passman.passes.loops.frames import Frame, frames
@@ -32,7 +33,7 @@ class RaiseControlFlow(Pass):
 
 
 def _raise_all(body: Body, context: Context) -> Module:
-    while index.is_op(body.graph, sequencing.CONTROL_FLOW).any():
+    while index.is_op(body.graph, families.CONTROL_FLOW).any():
         declined = list[tuple[_Region, Declined]]()
         ready = _ready(conds(body), declined) or _ready(frames(body), declined)
         if not ready:

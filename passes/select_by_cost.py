@@ -9,8 +9,7 @@ import attrs
 
 from passman import Context, Pass, Reason, option, registry
 from passman.implementations import Implementation
-from passman.ir import Body, Editor, Module, Node, calls, index
-from passman.passes.xla import marks
+from passman.ir import Body, Editor, Module, Node, calls, directives, index
 
 if TYPE_CHECKING:
     from passman.ir.inference import Inference
@@ -69,7 +68,7 @@ class _Chooser:
         for n in has_offers.nonzero()[0].tolist():
             node = graph.nodes[n]
             if node.name not in graph.feeds and "_gradient_op_type" not in node.attrs:
-                compiled = is_compiled or marks.xla_cluster(node) is not None
+                compiled = is_compiled or directives.xla_cluster(node) is not None
                 key = body.name, in_step.instances.ids[n], node.device, compiled, _constant_inputs(body, node)
                 if key not in self.bids:
                     self.bids[key] = self.price(body, node, in_step, compiled)
@@ -78,7 +77,7 @@ class _Chooser:
     def offers(self, module: Module, node: Node) -> list[str]:
         callee = calls.callee(module, node)
         function = callee and module.functions.get(callee.name)
-        names = {node.op, *((function.name, function.attrs.get("api_implements")) if function else ())}
+        names = {node.op, *((function.name, directives.interface(function.attrs)) if function else ())}
         return [name for name, offer in self.offered.items() if not offer.ops.isdisjoint(names)]
 
     def price(self, body: Body, node: Node, in_step: Inference, compiled: bool) -> list[_Bid]:

@@ -9,12 +9,10 @@ from collections.abc import Mapping
 import attrs
 
 from passman import Context, ModelError, Pass, Reason, option
-from passman.ir import Editor, Function, Module, Node, Tensor, calls, index, step
+from passman.ir import Editor, Function, Module, Node, Tensor, calls, directives, index, step
 from passman.passes.interfaces import choosing
 from passman.passes.interfaces.choosing import Call, Devices
 from passman.passes.interfaces.declarations import (
-    DEVICE_ATTRS,
-    INTERFACE_ATTRS,
     Role,
     first_text,
     implementations,
@@ -169,14 +167,14 @@ def _renamed(function: Function, name: str) -> Function:
 
 
 def _undeclared(function: Function) -> Function:
-    return attrs.evolve(function, attrs=function.attrs.without(*INTERFACE_ATTRS, *DEVICE_ATTRS))
+    return attrs.evolve(function, attrs=function.attrs.without(*directives.INTERFACE, *directives.PREFERRED_DEVICE))
 
 
 def _report_declarations(module: Module, context: Context) -> None:
     for interface, how in mismatches(module).items():
         context.remark(MISMATCH, interface=interface, how=how)
     for name, function in module.functions.items():
-        if first_text(function, DEVICE_ATTRS) and name not in implementations(module):
+        if first_text(function, directives.PREFERRED_DEVICE) and name not in implementations(module):
             context.inside(name).remark(NO_INTERFACE)
 
 

@@ -1,12 +1,14 @@
 """The names that the package `passman` offers. Import them from there."""
 
 from passman import ir
-from passman.base import BodyPass, Pass, Property, option
+from passman.base import BodyPass, Pass, option
 from passman.clusters import Cluster, ClusterError, Cost
+from passman.context import Context
 from passman.instruments import Instrument
 from passman.ir import ModelError, PassmanError, UsageError, read, write
-from passman.manager import Context, PassManager
+from passman.manager import PassManager
 from passman.pipelines import BestOf, IfMeasured, KeepIfCheaper, PassLike, Repeat, Sequence, pipeline
+from passman.properties import Property
 from passman.registry import load_cluster
 from passman.remarks import Reason, Remark
 from passman.results import PassError, Record, Result

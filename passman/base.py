@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import abc
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
 from passman.clusters import Cost
 from passman.ir import Editor, Module
+from passman.options import default_of
+from passman.properties import Property
+from passman.syntax import value_to_text
 
 if TYPE_CHECKING:
-    from passman.manager import Context
+    from passman.context import Context
 
-
-@attrs.frozen
-class Property:
-    """Something that a pass may need to be true of its input, such as being placed."""
-
-    name: str
-    holds: Callable[[Module], bool]
-    provider: str  # the name of a pass that makes it true
+_names: dict[type[Pass], str] = {}
 
 
 @attrs.frozen
@@ -48,9 +43,13 @@ class Pass(abc.ABC):
         """Told what the cluster thought of this pass's change."""
 
     def __str__(self) -> str:
-        from passman.pipelines.printing import to_text  # it is built on this module
+        """Inline text that parses back."""
+        return value_to_text(name_of(type(self))) + self._options_text()
 
-        return to_text(self)
+    def _options_text(self, *skipped: str) -> str:
+        fields = (field for field in attrs.fields(type(self)) if field.init and field.name not in skipped)
+        values = {field.alias: value for field in fields if (value := getattr(self, field.name)) != default_of(field)}
+        return value_to_text(values) if values else ""
 
 
 @attrs.frozen
@@ -68,3 +67,12 @@ class BodyPass(Pass):
 def option(default: Any, help: str) -> Any:
     """A keyword-only attrs field with a line of help, which `passman passes` shows."""
     return attrs.field(default=default, kw_only=True, metadata={"help": help})
+
+
+def remember(cls: type[Pass], name: str) -> None:
+    """Note the name under which a pass was found, so that a printed pipeline finds it again."""
+    _names[cls] = name
+
+
+def name_of(cls: type[Pass]) -> str:
+    return _names.get(cls, cls.name)

@@ -14,7 +14,7 @@ from pathlib import Path
 import attrs
 
 from passman import ir, registry
-from passman.base import Pass
+from passman.base import Pass, name_of
 from passman.instruments import Instrument
 from passman.ir.errors import suggest
 from passman.ir.formats.staging import staged
@@ -123,7 +123,7 @@ def _is_chosen(record: Record, names: Collection[str]) -> bool:
 
 
 def _names(pass_: Pass) -> set[str]:
-    return {pass_.name, registry.name_of(type(pass_))}
+    return {pass_.name, name_of(type(pass_))}
 
 
 def _walk(pass_: Pass) -> Iterator[Pass]:

@@ -16,10 +16,10 @@ from typing import Any
 import attrs
 
 from passman import options
-from passman.base import Pass
 from passman.clusters import Cluster, Settings
 from passman.ir import PassmanError, UsageError
 from passman.ir.errors import suggest
+from passman.syntax import parse
 
 # The entry-point groups.
 PASSES = "passman.passes"
@@ -27,8 +27,7 @@ PIPELINES = "passman.pipelines"
 IMPLEMENTATIONS = "passman.implementations"
 CLUSTERS = "passman.clusters"
 RECIPES = "passman.recipes"
-
-_names: dict[type[Pass], str] = {}
+OPS = "passman.ops"
 
 
 class PluginError(PassmanError):
@@ -76,10 +75,16 @@ def find(name: str, what: str, *groups: str, prefer: str = "") -> Plugin:
     return owners[0]
 
 
+def import_all(group: str) -> None:
+    """For the groups whose modules fill a table when they are imported: the traits of ops, and the fuzzer's recipes."""
+    for owners in plugins(group).values():
+        for plugin in owners:
+            plugin.load()
+
+
 def load_cluster(text: str) -> Cluster:
     """A cluster from a TOML file, a `grpc://` target, or a name with options, as in `local{threads=2}`."""
-    from passman.pipelines.syntax import parse  # pipelines are built on this module
-
+    import_all(OPS)
     if text.lower().endswith(".toml"):
         name, given = "virtual", {"file": text}
     elif text.startswith("grpc://"):
@@ -117,23 +122,6 @@ def load_file(path: Path) -> ModuleType:
         where = f", line {lines[-1]}" if lines else ""
         raise PluginError(f"{path}{where}: {type(error).__name__}: {error}") from error
     return module
-
-
-def remember(cls: type[Pass], name: str) -> None:
-    """Note the name under which a pass was found, so that a printed pipeline finds it again."""
-    _names[cls] = name
-
-
-def name_of(cls: type[Pass]) -> str:
-    return _names.get(cls, cls.name)
-
-
-def refresh() -> None:
-    """Look again for plugins, after installing one into a running process."""
-    importlib.invalidate_caches()
-    _entry_points.cache_clear()
-    plugins.cache_clear()
-    load_file.cache_clear()
 
 
 @functools.cache

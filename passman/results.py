@@ -58,11 +58,6 @@ class Result:
         """The remarks of the passes that were kept, in order. Each record has its own, kept or not."""
         return (remark for record in self.records if record.kept for remark in record.remarks())
 
-    def _repr_html_(self) -> str:
-        from passman.reports.notebook import result_html  # it is built on this module
-
-        return result_html(self)
-
 
 class PassError(PassmanError):
     """A pass raised, or returned a broken module. `module` is the last good one: the input of that pass."""

@@ -1,4 +1,4 @@
-"""The small encodings that a checkpoint is made of: varints, checksums, string tensors and the keys of slices."""
+"""The small encodings that a checkpoint is made of: checksums, string tensors and the keys of slices."""
 
 from __future__ import annotations
 
@@ -8,17 +8,11 @@ from collections.abc import Sequence
 
 import google_crc32c
 
+from passman.ir.wire.schema import varint
+
 
 class Damaged(Exception):
     """Some bytes are not what the format allows. The catcher knows the file's name."""
-
-
-def varint(number: int) -> bytes:
-    digits = bytearray()
-    while number > 0x7F:
-        digits.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*digits, number])
 
 
 def read_varints(data: bytes, start: int, count: int) -> tuple[list[int], int]:

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import cramjam
 
-from passman.ir.checkpoints.encoding import Damaged, checksum, read_varints, varint
+from passman.ir.checkpoints.encoding import Damaged, checksum, read_varints
+from passman.ir.wire.schema import varint
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 

@@ -202,8 +202,3 @@ def _shell(origin: ModuleOrigin, container: Container) -> tuple[Message, int]:
         return meta if container is Container.META_GRAPH else meta.graph_def, 0
     meta.meta_info_def.tags[:] = list(meta.meta_info_def.tags) or ["serve"]
     return schema.shallow("SavedModel")(saved_model_schema_version=1, meta_graphs=[meta]), 0
-
-
-def has_legacy_placeholders(module: Module) -> bool:
-    """Whether the file is so old that a Placeholder's scalar shape stands for an unknown one."""
-    return producer_of(module) <= 21

@@ -13,17 +13,12 @@ from passman.ir.formats.nodes import Memo, NodeReader, NodeWriter, OpLookup
 from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.module import CALL, Function
 from passman.ir.ops import ArgDef, OpDef, Port
-from passman.ir.origins import NodeOrigin
+from passman.ir.origins import FunctionOrigin, NodeOrigin
 from passman.ir.types import TensorType
 from passman.ir.wire import schema
 from passman.ir.wire.attributes import DTYPES, decode_shape, encode_entries
 from passman.ir.wire.op_defs import encode_op
 from passman.ir.wire.schema import Message
-
-
-@attrs.frozen
-class FunctionOrigin:
-    header: bytes  # the FunctionDef without its nodes
 
 
 class _Names:
@@ -89,7 +84,7 @@ def read_function(message: Message, definition: OpDef, reader: NodeReader, op: O
 
     message.ClearField("node_def")
     graph = Graph((*params, *nodes), {CALL: Signature(names.params, results, _targets(message))})
-    return Function(definition, graph, reader.attrs(message.attr), FunctionOrigin(message.SerializeToString()))
+    return Function(definition, graph, reader.attrs(message.attr), _origin(message))
 
 
 def write_function(function: Function, message: Message, writer: NodeWriter, op: OpLookup) -> None:
@@ -116,12 +111,10 @@ def write_function(function: Function, message: Message, writer: NodeWriter, op:
         message.signature.control_output[:] = call.targets
 
 
-def handle_types(function: Function) -> dict[str, list[TensorType]]:
-    """What the file says that each resource or variant parameter holds, by the parameter's name."""
-    if not isinstance(function.origin, FunctionOrigin):
-        return {}
-    args = schema.shallow("FunctionDef").FromString(function.origin.header).signature.input_arg
-    return {a.name: [TensorType(DTYPES.get(h.dtype), decode_shape(h.shape)) for h in a.handle_data] for a in args}
+def _origin(header: Message) -> FunctionOrigin:
+    handles = (arg for arg in header.signature.input_arg if arg.handle_data)
+    held = {a.name: [TensorType(DTYPES.get(h.dtype), decode_shape(h.shape)) for h in a.handle_data] for a in handles}
+    return FunctionOrigin(header.SerializeToString(), held)
 
 
 def _write_header(function: Function, message: Message) -> None:

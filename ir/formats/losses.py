@@ -12,7 +12,7 @@ from passman.ir.formats.containers import Container, Form, meta_graph_in, origin
 from passman.ir.formats.meta_graph import ASSETS, RESTORE
 from passman.ir.graph import Node
 from passman.ir.module import Module
-from passman.ir.ops import VARIABLES
+from passman.ir.traits.families import VARIABLES
 from passman.ir.types import DType
 from passman.ir.wire.schema import Message
 

@@ -21,10 +21,10 @@ from passman.ir.formats.records import encode_records, read_records
 from passman.ir.graph import Node
 from passman.ir.inference import infer_step
 from passman.ir.module import Module
-from passman.ir.ops import VARIABLES
 from passman.ir.steps import nodes_of_step
 from passman.ir.tensor import Tensor
 from passman.ir.traits import Trait
+from passman.ir.traits.families import VARIABLES
 from passman.ir.types import DType, Shape
 from passman.ir.workload import Arrays, Step, focused, workload
 

@@ -10,9 +10,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from passman.ir import calls, index
+from passman.ir import calls, directives, index
 from passman.ir.caching import analysis, bulk_allocation
-from passman.ir.formats.containers import has_legacy_placeholders
 from passman.ir.graph import Node, Value
 from passman.ir.inference import trips
 from passman.ir.inference.fact import Array, Fact, join_all
@@ -20,6 +19,7 @@ from passman.ir.inference.library import library
 from passman.ir.inference.plan import CONSTS, marks, shapes_in
 from passman.ir.inference.solver import Facts, Override, Solution
 from passman.ir.module import Body, Module
+from passman.ir.origins import has_legacy_placeholders
 from passman.ir.steps import step
 from passman.ir.tensor import Tensor
 from passman.ir.types import Shape, TensorType
@@ -187,7 +187,7 @@ class _CallSites:
 
     def _is_private(self, name: str) -> bool:
         """TensorFlow may send a call to any implementation of an interface, so those have hidden callers."""
-        is_swappable = "api_implements" in self.module.functions[name].attrs
+        is_swappable = directives.interface(self.module.functions[name].attrs)
         return name in self.rank and name not in self.module.exported_functions and not is_swappable
 
     def _visit(self, body: Body) -> None:

@@ -12,7 +12,6 @@ import attrs
 from passman.ir import calls
 from passman.ir.attributes import FuncRef
 from passman.ir.caching import analysis
-from passman.ir.formats.functions import handle_types
 from passman.ir.graph import Graph
 from passman.ir.inference import table, trips
 from passman.ir.inference.fact import Fact, join_all, refine_type
@@ -20,13 +19,13 @@ from passman.ir.inference.plan import Plan, plan, shapes_in
 from passman.ir.inference.solver import Facts, Override, Solution, solve
 from passman.ir.inference.table import Op
 from passman.ir.module import Function, Module
+from passman.ir.origins import FunctionOrigin
 from passman.ir.types import DType, Shape, TensorType
 
 MAX_CALL_DEPTH = 50  # a function with more levels of calls below it is not entered
 MAX_CONTEXTS = 256  # for one function of one module. Later calls lose their constants, and at twice this all facts.
 
 _MAX_KEPT = 4 * MAX_CONTEXTS  # on one graph, over all the modules that share it
-_FUNCTIONAL = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES
 
 
 class _Loop(NamedTuple):
@@ -99,18 +98,18 @@ class Library:
         names = self._callees(op, inputs)
         if names and op.name in calls.WHILES:
             inputs = self._loop(names, inputs).settled
-        return dict.fromkeys(names, inputs[1:] if op.name in calls.IFS | calls.CASES else inputs)
+        return dict.fromkeys(names, inputs[1:] if op.name in calls.BRANCHES else inputs)
 
     def outputs(self, op: Op, inputs: Facts) -> Facts | None:
         """The outputs of a node that runs functions. None for any other node."""
-        if op.name not in _FUNCTIONAL and op.name not in self.module.functions:
+        if op.name not in calls.FUNCTIONAL and op.name not in self.module.functions:
             return None
         names, shapes = self._callees(op, inputs), shapes_in(op.attrs, "output_shapes")
         if not names:
             outputs = tuple(map(Fact, op.declared))
         elif op.name in calls.WHILES:
             outputs = self._loop(names, inputs).final
-        elif op.name in calls.IFS | calls.CASES:
+        elif op.name in calls.BRANCHES:
             outputs = functools.reduce(join_all, (self._results(n, inputs[1:]) for n in _taken(op, names, inputs[0])))
         else:
             outputs = self._results(names[0], inputs)
@@ -211,7 +210,8 @@ def _annotated(argument: Fact, declared: Fact) -> Fact:
 
 
 def _declared_parameters(function: Function) -> Facts:
-    listed, handles = shapes_in(function.attrs, "_input_shapes"), handle_types(function)
+    listed = shapes_in(function.attrs, "_input_shapes")
+    handles = function.origin.held if isinstance(function.origin, FunctionOrigin) else {}
     facts = []
     for position, value in enumerate(function.params):
         values = function.graph[value].attrs

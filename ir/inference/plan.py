@@ -18,6 +18,7 @@ from passman.ir.inference.table import Op
 from passman.ir.module import Module
 from passman.ir.ops import OpDef
 from passman.ir.tensor import Tensor
+from passman.ir.traits import families
 from passman.ir.types import Shape, TensorType
 
 MERGES = frozenset({"Merge", "RefMerge"})
@@ -62,7 +63,7 @@ def plan(module: Module, graph: Graph) -> Plan:
 
     data = edges.port != index.CONTROL
     source, port, target = edges.source[data], edges.port[data], edges.target[data]
-    closes_loop = index.is_op(graph, index.BACK_EDGE_OPS)
+    closes_loop = index.is_op(graph, families.BACK_EDGES)
     is_sound = (port < counts[source]) & (~closes_loop[source] | index.is_op(graph, MERGES)[target])
     sources = np.where(is_sound, first[source] + port, first[-1])
     start = np.concatenate([[0], np.cumsum(np.bincount(target, minlength=len(graph)))])

@@ -15,6 +15,7 @@ from passman.ir.inference import table
 from passman.ir.inference.fact import UNKNOWN, Fact, join_all
 from passman.ir.inference.plan import Plan
 from passman.ir.inference.table import Op
+from passman.ir.traits import families
 
 Facts: TypeAlias = tuple[Fact, ...]
 # Changes what a node's rule found: for a parameter or a feed. It gets the node's input and output facts.
@@ -95,7 +96,7 @@ class _Solver:
         """Follow the back edges from this stage, and rerun what changes. Merges only ever widen, so this ends."""
         nodes, position = self.graph.nodes, self.position
         position.update({n: p for p, n in enumerate(stage, len(position))})
-        later = {user for n in stage if nodes[n].op in index.BACK_EDGE_OPS for user in self.users(n)}
+        later = {user for n in stage if nodes[n].op in families.BACK_EDGES for user in self.users(n)}
         while later:
             self.merges |= later
             queued, later = later, set()

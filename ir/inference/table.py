@@ -9,9 +9,11 @@ import attrs
 import numpy as np
 from attrs import field
 
+from passman.ir import traits
 from passman.ir.attributes import Attrs
 from passman.ir.inference.fact import MAX_RANK, Array, Dims, Fact, Unknown, is_small
 from passman.ir.ops import OpDef
+from passman.ir.traits import Trait
 from passman.ir.types import Shape, TensorType
 
 # One output: its dimensions, its shape, its entries, a whole fact, or None for unknown. A list gives several outputs.
@@ -20,6 +22,7 @@ Result: TypeAlias = Output | list[Any]
 Rule: TypeAlias = Callable[..., Result]
 R = TypeVar("R", bound=Rule)
 
+ANY_ELEMENTWISE = "*"  # stands for the elementwise ops that have no rule of their own
 MAX_MEMO = 200_000
 MAX_DIM = 2**63 - 1
 # A rule that meets an impossible node, such as an axis beyond the rank, need not check for it.
@@ -76,7 +79,7 @@ def _registrar(table: dict[str, Rule], ops: Sequence[str]) -> Callable[[R], R]:
 
 def apply(op: Op, inputs: Sequence[Fact]) -> tuple[Fact, ...]:
     """The facts about the outputs of this op on these inputs."""
-    outputs = _run(rules.get(op.name), op, inputs) or tuple(map(Fact, op.declared))
+    outputs = _run(_rule_of(op.name), op, inputs) or tuple(map(Fact, op.declared))
     if op.name in folders and all(is_small(fact.dtype, fact.shape.static) for fact in outputs):
         with np.errstate(all="ignore"):
             folded = _run(folders[op.name], op, inputs)
@@ -89,6 +92,10 @@ def remember(key: tuple[Any, ...], outputs: tuple[Fact, ...]) -> None:
     if len(memo) >= MAX_MEMO:
         memo.clear()
     memo[key] = outputs
+
+
+def _rule_of(name: str) -> Rule | None:
+    return rules.get(name) or (rules[ANY_ELEMENTWISE] if traits.has(name, Trait.ELEMENTWISE) else None)
 
 
 def _run(function: Rule | None, op: Op, inputs: Sequence[Fact]) -> tuple[Fact, ...] | None:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from passman.ir import index
 from passman.ir.graph import Node, Value
 from passman.ir.inference.fact import Fact
 from passman.ir.inference.plan import EXITS, MERGES
 from passman.ir.inference.solver import Facts, Solution
 from passman.ir.module import CALL
+from passman.ir.traits import families
 from passman.ir.types import DType
 
 MAX_CHAIN = 16  # loops in a row, each counting to where the one before stopped
@@ -75,7 +75,7 @@ def _frame_counter(solution: Solution, merged: Value, loop_cond: Node, chain: in
     merge = graph[merged]
     if merge.op not in MERGES or merged.port or len(merge.inputs) != 2:
         return None
-    entry, back = sorted(merge.inputs, key=lambda value: graph[value].op in index.BACK_EDGE_OPS)
+    entry, back = sorted(merge.inputs, key=lambda value: graph[value].op in families.BACK_EDGES)
     switched, step = _trace(solution, back)
     if switched.port != 1 or graph[switched].op != "Switch" or graph[switched].inputs != (merged, loop_cond.output()):
         return None

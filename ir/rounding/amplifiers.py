@@ -15,16 +15,13 @@ from passman.ir.index import Mask
 from passman.ir.inference import Inference, infer
 from passman.ir.module import Body, Module
 from passman.ir.rounding.errors import Difference, Errors
-from passman.ir.traits import Trait
+from passman.ir.traits import Trait, families
 
 # The most by which an error may grow unnoticed: the last bit of a float32 then comes to about 1e-4.
 LIMIT = 2.0**10
 # A check of more thresholds, or of more rankings, than this would fail on too many ordinary requests.
 _MOST_THRESHOLDS, _MOST_RANKINGS = 256, 1024
-_TESTS_OF_FINITENESS = frozenset({"IsFinite", "IsInf", "IsNan", "CheckNumerics", "CheckNumericsV2"})
-_WITH_ONE_THRESHOLD = frozenset("Equal NotEqual Less LessEqual Greater GreaterEqual Sign".split())  # noqa: SIM905
-_TO_WHOLE_NUMBERS = frozenset({"Cast", "Ceil", "Floor", "Rint", "Round"})
-_BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+_CHECKABLE_STEPS = families.COMPARISONS | families.ROUNDINGS | {"Sign", "Cast"}
 
 
 class Check(enum.Enum):
@@ -68,7 +65,7 @@ def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Mapping[str
     Only those that are `checkable` can be. One that reads little more than raw input is cheaper to leave alone.
     """
     graph, found = facts.body.graph, dict[str, Mask]()
-    is_layer = traits.mask(graph, Trait.CONTRACTS) | index.kinds(graph).map(lambda node: bool(node.attrs.callees))
+    is_layer = index.with_trait(graph, Trait.CONTRACTS) | index.kinds(graph).map(lambda node: bool(node.attrs.callees))
     after_layer, exact = walks.downstream(index.edges(graph), is_layer), np.zeros(len(graph), np.bool_)
     for name, at_node in amplifiers(facts).items():
         n = graph.ids[name]
@@ -101,7 +98,7 @@ def _before_own(body: Body) -> Mask:
 
 def _feeding(graph: Graph, chosen: Mask) -> Mask:
     """These nodes, and all whose values flow into them. A shape does not depend on any rounding."""
-    reads_shape = traits.mask(graph, Trait.READS_SHAPE)
+    reads_shape = index.with_trait(graph, Trait.READS_SHAPE)
     return walks.upstream(index.data_edges(graph), chosen, reads_shape) & ~reads_shape
 
 
@@ -128,14 +125,14 @@ def _at(node: Node, errors: Errors) -> Iterator[Amplifier]:
     op = traits.of(node.op)
     if op.flags & (Trait.READS_SHAPE | Trait.REPORTS) or not any(map(errors.holds_floats, node.inputs)):
         return
-    if node.op in _BATCH_NORMS:
+    if node.op in families.BATCH_NORMS:
         yield from _batch_norm(node, errors)
     elif op.flags & Trait.RANKS:
         yield from _ranking(node, errors)
     elif all(errors[value].is_exact for value in node.inputs):
         if op.flags & Trait.STEPS and op.flags & Trait.ROUNDS:  # it rounds a quotient of its own
             yield Amplifier(node, None)
-    elif node.op in _TESTS_OF_FINITENESS:
+    elif node.op in families.FINITENESS_TESTS:
         yield Amplifier(node, Check.FINITE, fails_on_raw_input=node.op.startswith("Is"))
     elif op.flags & Trait.STEPS:
         yield from _step(node, errors)
@@ -179,7 +176,7 @@ def _ranking(node: Node, errors: Errors) -> Iterator[Amplifier]:
 def _step(node: Node, errors: Errors) -> Iterator[Amplifier]:
     if node.op == "Cast" and errors.holds_floats(node.output()):
         return
-    check = Check.OFF_THRESHOLD if node.op in _WITH_ONE_THRESHOLD | _TO_WHOLE_NUMBERS else None
+    check = Check.OFF_THRESHOLD if node.op in _CHECKABLE_STEPS else None
     size = errors.facts.type(node.output()).shape.size
     yield Amplifier(node, check, fails_on_raw_input=True, fails_often=size is None or size > _MOST_THRESHOLDS)
 
@@ -225,4 +222,4 @@ def _cancellations(node: Node, errors: Errors) -> Iterator[Amplifier]:
 
 
 def _divides_by_data(node: Node, errors: Errors) -> bool:
-    return node.op in ("Div", "DivNoNan", "RealDiv") and errors.constant(node.inputs[1]) is None
+    return node.op in families.DIVISIONS and errors.constant(node.inputs[1]) is None

@@ -11,11 +11,11 @@ from passman.ir import calls, index, traits
 from passman.ir.graph import Node, Value
 from passman.ir.inference import Inference
 from passman.ir.inference.fact import Array
-from passman.ir.traits import Trait
+from passman.ir.traits import Trait, families
 from passman.ir.types import DType
 
 CLEAR_OF_ZERO = 2.0**-10  # beside a number this large, the error of a value of ordinary size is small
-ADDITIONS = frozenset({"Add", "AddV2", "BiasAdd", "BiasAddV1"})
+ADDITIONS = families.ADDITIONS | families.BIAS_ADDITIONS
 _HOLD_FLOATS = frozenset({DType.VARIANT, DType.COMPLEX64, DType.COMPLEX128, None})
 
 
@@ -120,12 +120,12 @@ class Errors:
         if node.op == "Maximum":
             return any(signs)
         keeps_sign = flags & (Trait.REARRANGES | Trait.SUMS | Trait.SCALES) or node.op in ("Max", "Minimum", *ADDITIONS)
-        return bool(keeps_sign and signs and all(signs)) and node.op not in ("Neg", "ReciprocalGrad", "RsqrtGrad")
+        return bool(keeps_sign and signs and all(signs)) and not flags & Trait.NEGATES
 
     def _squares(self, node: Node) -> bool:
         if node.op == "Pow":
             return (exponent := self.constant(node.inputs[1])) is not None and bool((exponent == 2).all())
-        return node.op in ("Abs", "Square", "SquaredDifference") or (node.op == "Mul" and len(set(node.inputs)) == 1)
+        return traits.has(node.op, Trait.SQUARES) or (node.op == "Mul" and len(set(node.inputs)) == 1)
 
     def _carried(self, node: Node, operands: Sequence[Value], errors: Sequence[Error]) -> Error:
         is_non_negative = self._is_non_negative(node, errors)

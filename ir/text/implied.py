@@ -12,14 +12,13 @@ from passman.ir.graph import Node, Value
 from passman.ir.ops import ArgDef, OpDef
 from passman.ir.tensor import Tensor
 from passman.ir.text.values import present
+from passman.ir.traits import families
 from passman.ir.types import DType
-
-_BACK_EDGE_OPS = ("NextIteration", "RefNextIteration")
 
 
 def in_dependency_order(nodes: Sequence[Node]) -> list[Node]:
     """Each node after its inputs, and otherwise as given. Unlike `index.order`, this takes a broken graph too."""
-    ids = {node.name: n for n, node in enumerate(nodes) if node.op not in _BACK_EDGE_OPS}
+    ids = {node.name: n for n, node in enumerate(nodes) if node.op not in families.BACK_EDGES}
     users: list[list[int]] = [[] for _ in nodes]
     waiting = [0] * len(nodes)
     for n, node in enumerate(nodes):

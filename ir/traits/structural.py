@@ -22,7 +22,17 @@ declare(
     Enter Exit Merge NextIteration Switch RefEnter RefExit RefMerge RefNextIteration RefSwitch _SwitchN""",
     Trait.REARRANGES | Trait.CONTINUOUS,
 )
-declare("Shape ShapeN Rank Size VariableShape TensorListLength TensorListElementShape", Trait.READS_SHAPE)
+declare(
+    """Identity IdentityN StopGradient PreventGradient NoOp Const Placeholder PlaceholderV2 PlaceholderWithDefault _Arg
+    VarHandleOp""",
+    Trait.NO_WORK,
+)
+declare("Shape ShapeN Rank Size VariableShape TensorListLength TensorListElementShape", Trait.READS_SHAPE | Trait.VIEWS)
+declare(
+    """Identity IdentityN StopGradient NoOp Reshape Squeeze ExpandDims StridedSlice Pack Const ZerosLike OnesLike Fill
+    BroadcastGradientArgs""",
+    Trait.VIEWS,
+)
 declare(
     """Bincount DenseBincount DynamicPartition ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 Where
     SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum
@@ -52,6 +62,7 @@ declare(
     ResizeNearestNeighborGrad SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits""",
     _SMOOTH,
 )
+declare("BiasAdd", Trait.IEEE)
 declare("Prod Cumprod", _SMOOTH | Trait.SCALES)
 declare("ComplexAbs EuclideanNorm L2Loss", _SMOOTH | Trait.NON_NEGATIVE)
 declare("Softmax", _SMOOTH | Trait.POSITIVE)
@@ -65,7 +76,6 @@ declare("ArgMax ArgMin TopK TopKV2", Trait.RANKS | Trait.STEPS | Trait.LOSES_NAN
 declare("MaxPoolGrad MaxPoolGradV2 MaxPoolWithArgmax InTopK InTopKV2", Trait.STEPS | Trait.LOSES_NAN)
 
 # State and effects
-declare("Placeholder PlaceholderV2 PlaceholderWithDefault _Arg", Trait.INPUT)
 declare("PlaceholderWithDefault", Trait.REARRANGES | Trait.CONTINUOUS)
 declare("ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp", Trait.READS_VARIABLE)
 declare(

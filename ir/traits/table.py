@@ -8,9 +8,6 @@ from typing import Any
 
 import attrs
 
-from passman.ir import index
-from passman.ir.graph import Graph
-
 
 class Trait(enum.Flag):
     NONE = 0
@@ -22,10 +19,13 @@ class Trait(enum.Flag):
     READS_SHAPE = enum.auto()  # it does not look at the elements of its input
     SUMS = enum.auto()  # it adds up many elements, in an order that each kernel chooses
     CONTRACTS = enum.auto()  # it sums products, as a matrix product or a convolution does
+    NO_WORK = enum.auto()  # it only names a value or hands one on, and cannot fail
+    VIEWS = enum.auto()  # it only describes, reshapes or regroups its inputs, or gives a constant of their shape
     DATA_SHAPED = enum.auto()  # the shapes of its results depend on the values of its inputs
 
     # How it treats floats
     ROUNDS = enum.auto()  # two correct kernels may differ in the last bits
+    IEEE = enum.auto()  # IEEE 754 fixes the result of the op on its own, so NumPy's is TensorFlow's to the bit
     CONTINUOUS = enum.auto()  # a small change of an input is a small change of the result, except at a `singular` zero
     STEPS = enum.auto()  # the result jumps where an input crosses a threshold
     RANKS = enum.auto()  # the result is the position of the largest or smallest elements
@@ -34,11 +34,12 @@ class Trait(enum.Flag):
     PERIODIC = enum.auto()  # it forgets the leading digits of a large input
     POSITIVE = enum.auto()  # the result is above zero, with a small relative error however small it is
     NON_NEGATIVE = enum.auto()
+    SQUARES = enum.auto()  # it is zero where its input, or the difference of its inputs, is, and positive elsewhere
+    NEGATES = enum.auto()  # positive inputs give a negative result
     SCALES = enum.auto()  # the result has about the relative error of the inputs, as a product has
     LOSES_NAN = enum.auto()  # some kernel gives a number although an input is NaN
 
     # State and effects
-    INPUT = enum.auto()  # a caller may supply its value
     READS_VARIABLE = enum.auto()
     WRITES_VARIABLE = enum.auto()  # a resource variable, or a reference
     RANDOM = enum.auto()
@@ -53,6 +54,8 @@ class OpTraits:
     compute: Callable[..., Any] | None = None
     kinds: str = ""
     singular: tuple[int, ...] = ()  # the inputs at whose zero the slope is infinite
+    cost: str = "elementwise"  # the family of rates by which the virtual cluster prices an elementwise op
+    compiled: str = ""  # the kinds of dtype, at 32 and 64 bits, for which a test has held XLA's kernel to TensorFlow's
 
 
 _UNKNOWN = OpTraits()
@@ -76,8 +79,3 @@ def has(op: str, any_of: Trait) -> bool:
 
 def ops_with(any_of: Trait) -> frozenset[str]:
     return frozenset(op for op in _TABLE if has(op, any_of))
-
-
-def mask(graph: Graph, any_of: Trait) -> index.Mask:
-    """The nodes whose ops have one of these traits."""
-    return index.kinds(graph).map(lambda node: has(node.op, any_of))

@@ -11,13 +11,14 @@ import numpy as np
 
 from passman.ir import calls, index, steps, traits
 from passman.ir.caching import analysis
+from passman.ir.dataflow import copies
 from passman.ir.formats import objects
 from passman.ir.formats.meta_graph import RESTORE
-from passman.ir.graph import Graph, Node, Value
+from passman.ir.graph import Graph, Node
 from passman.ir.module import Body, Module
-from passman.ir.ops import VARIABLES
 from passman.ir.tensor import Tensor
 from passman.ir.traits import Trait
+from passman.ir.traits.families import VARIABLES
 from passman.ir.types import DType, Shape, TensorType
 from passman.ir.variables.handles import OUTSIDE, Flows, Place, Use, is_handle
 
@@ -65,7 +66,7 @@ def find(module: Module) -> Mapping[str, Variable]:
 
 def entries(graph: Graph, node: Node) -> list[Entry] | None:
     """What a SaveV2 or RestoreV2 node lists, unless it is computed."""
-    lists = [source(graph, value) for value in node.inputs[1:3]]
+    lists = [copies.source(graph, value) for value in node.inputs[1:3]]
     tensors = [graph[value].attrs.get("value") for value in lists if graph[value].op == "Const"]
     texts = [t.numpy().ravel().tolist() for t in tensors if isinstance(t, Tensor) and t.dtype is DType.STRING]
     if node.op not in ("SaveV2", "RestoreV2") or len(texts) != 2:
@@ -73,13 +74,6 @@ def entries(graph: Graph, node: Node) -> list[Entry] | None:
     if not len(texts[0]) == len(texts[1]) == len(node.attrs["dtypes"]):
         return None
     return [Entry(*(text.decode(errors="surrogateescape") for text in pair)) for pair in zip(*texts, strict=True)]
-
-
-def source(graph: Graph, value: Value) -> Value:
-    """What a value is a copy of."""
-    while graph[value].op == "Identity" and value.node not in graph.feeds:
-        value = graph[value].inputs[0]
-    return value
 
 
 class _Run:
@@ -144,7 +138,7 @@ class _Sorter:
         if use.node.op not in _ASSIGNMENTS or use.slot:
             return None
         body = self.module.body(use.function)
-        value = source(body.graph, use.node.inputs[1])
+        value = copies.source(body.graph, use.node.inputs[1])
         listed = _restored_entries(body, value.node)
         return listed[value.port] if listed else None
 

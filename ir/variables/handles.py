@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from passman.ir import calls, index
+from passman.ir import calls, directives, index
 from passman.ir.caching import analysis
 from passman.ir.graph import Node, Value
 from passman.ir.module import Body, Function, Module
 from passman.ir.ops import ArgDef, Port
+from passman.ir.traits import families
 from passman.ir.types import DType
 
 # Each hands its first input to all its outputs, or for a Merge any input to its first output.
-_RELAYS = frozenset(
-    prefix + op for op in ("Identity", "Enter", "Exit", "NextIteration", "Switch", "Merge") for prefix in ("", "Ref")
-)
+_RELAYS = families.CONTROL_FLOW - {"LoopCond"} | {"Identity", "RefIdentity"}
 
 
 class Place(NamedTuple):
@@ -133,8 +132,8 @@ def _handles(args: Iterable[ArgDef]) -> list[int]:
 
 def _fits(module: Module, node: Node, function: Function) -> bool:
     """Whether a node passes its inputs straight to this function, for which TensorFlow will substitute no other."""
-    is_branch = node.op in calls.IFS | calls.CASES
+    is_branch = node.op in calls.BRANCHES
     is_known = is_branch or node.op in calls.WHILES or calls.callee(module, node) is not None
-    is_swappable = any(name.endswith("api_implements") for name in function.attrs)
+    is_swappable = directives.interface(function.attrs)
     is_plain = not (function.definition.attrs or is_swappable or function.name in module.custom_gradients)
     return is_known and is_plain and len(function.params) == len(node.inputs) - is_branch

@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from passman.ir import calls, index
 from passman.ir.checkpoints import Checkpoint, slices
+from passman.ir.dataflow.copies import source
 from passman.ir.editor import Editor
 from passman.ir.errors import ModelError, suggest
 from passman.ir.formats import objects, trimming
@@ -18,7 +19,7 @@ from passman.ir.graph import Node, Value
 from passman.ir.module import Module
 from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
-from passman.ir.variables.finding import Entry, Variable, entries, find, source
+from passman.ir.variables.finding import Entry, Variable, entries, find
 
 
 def value(module: Module, name: str) -> Tensor | None:

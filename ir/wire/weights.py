@@ -13,10 +13,10 @@ from typing import NamedTuple, TypeAlias, TypeGuard
 
 import attrs
 
-from passman.ir.checkpoints.encoding import varint
 from passman.ir.tensor import Tensor
 from passman.ir.wire import schema
 from passman.ir.wire.attributes import decode, encode
+from passman.ir.wire.schema import varint
 
 Chunks: TypeAlias = list[bytes | memoryview]  # to be joined
 

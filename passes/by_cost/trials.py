@@ -8,7 +8,7 @@ import attrs
 
 from passman import ir
 from passman.implementations import Implementation, Site
-from passman.ir import Body, Editor, Module, Node, Value, analysis, calls, index
+from passman.ir import Body, Editor, Module, Node, Value, analysis, calls, directives, index
 from passman.ir.inference import Inference, infer, infer_step
 from passman.passes.xla import marks
 
@@ -27,14 +27,18 @@ def bodies_of_step(module: Module) -> dict[str | None, tuple[Inference, bool]]:
             continue
         found[body.name] = found.get(body.name, (facts,))[0], is_compiled
         for node in calls.sites(body):
-            inside = is_compiled or marks.must_compile(node) or marks.xla_cluster(node) is not None
+            inside = is_compiled or directives.must_compile(node) or directives.xla_cluster(node) is not None
             pending += ((inner, inside) for name in calls.callees(module, node) if (inner := facts.callee(node, name)))
     return found
 
 
 def apply(implementation: Implementation, edit: Editor, node: Node, is_compiled: bool) -> Sequence[Value]:
     """Build an implementation beside a node. Returns its outputs, or none if it does not apply."""
-    inherited = {name: node.attrs[name] for name in (marks.CLUSTER, marks.ALREADY_CLUSTERED) if name in node.attrs}
+    inherited = {
+        name: node.attrs[name]
+        for name in (directives.XLA_CLUSTER, directives.XLA_ALREADY_CLUSTERED)
+        if name in node.attrs
+    }
     frame = (node.inputs[0].node,) if node.inputs and _has_frames(edit.body.graph) else ()
     outputs = implementation.build(Site(edit, node, is_compiled, inherited, frame))
     return [outputs] if isinstance(outputs, Value) else outputs or ()

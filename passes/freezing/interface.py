@@ -8,7 +8,7 @@ from passman.ir import Editor, Graph, Module, Node, index, steps, traits, variab
 from passman.ir.formats import objects, references, trimming
 from passman.ir.formats.containers import origin_of
 from passman.ir.formats.meta_graph import ASSETS
-from passman.passes.rewriting import hazards
+from passman.ir.traits import families
 
 
 def requests(graph: Graph) -> list[str]:
@@ -46,7 +46,7 @@ def housekeeping(module: Module) -> set[str]:
     if origin_of(module).form.is_folder:
         return set()
     writes = {use.node.name for v in variables.find(module).values() for use in v.writes if use.function is None}
-    inputs = index.names(graph, index.is_op(graph, hazards.PLACEHOLDERS))
+    inputs = index.names(graph, index.is_op(graph, families.PLACEHOLDERS))
     computing = index.descendants(graph, [*writes, *inputs])
     saving = index.descendants(graph, index.names(graph, index.is_op(graph, steps.CHECKPOINT_OPS)))
     acting = index.kinds(graph).map(lambda node: _only_acts(module, node))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from passman.ir import Editor, Graph, Node, index
-from passman.ir.variables.finding import source
+from passman.ir.dataflow.copies import source
 from passman.passes.rewriting.finding import nodes_of
 
 

@@ -8,11 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from passman.ir import ArgDef, Function, Module, analysis, calls, versions
-
-INTERFACE_ATTRS = ("api_implements", "experimental_api_implements")
-DEVICE_ATTRS = ("api_preferred_device", "experimental_api_preferred_device")
-PARTNER_ATTRS = ("backward_function_name", "forward_function_name")
+from passman.ir import ArgDef, Function, Module, analysis, calls, directives, versions
 
 
 class Role(enum.Enum):
@@ -40,7 +36,7 @@ class Version:
 @analysis
 def implementations(module: Module) -> Mapping[str, Version]:
     """Every function that declares an interface, in library order."""
-    return {name: _describe(f) for name, f in module.functions.items() if first_text(f, INTERFACE_ATTRS)}
+    return {name: _describe(f) for name, f in module.functions.items() if first_text(f, directives.INTERFACE)}
 
 
 @analysis
@@ -93,7 +89,7 @@ def _spell(arg: ArgDef) -> str:
 
 
 def _describe(function: Function) -> Version:
-    has_backward, has_forward = (name in function.attrs for name in PARTNER_ATTRS)
+    has_backward, has_forward = (name in function.attrs for name in directives.PARTNER)
     role = Role.FORWARD if has_backward else Role.BACKWARD if has_forward else Role.INFERENCE
-    interface, device = first_text(function, INTERFACE_ATTRS), first_text(function, DEVICE_ATTRS)
-    return Version(function.name, interface, role, device, first_text(function, PARTNER_ATTRS))
+    interface, device = first_text(function, directives.INTERFACE), first_text(function, directives.PREFERRED_DEVICE)
+    return Version(function.name, interface, role, device, first_text(function, directives.PARTNER))

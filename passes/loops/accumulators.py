@@ -7,7 +7,8 @@ import functools
 import attrs
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Graph, Module, Node, Value, calls, index, sequencing, steps
+from passman.ir import Body, DType, Editor, Module, Node, Value, calls, index, sequencing, steps
+from passman.ir.dataflow import copies
 from passman.ir.inference import infer
 from passman.ir.module import CALL
 from passman.passes.loops import effects, ordering
@@ -70,7 +71,7 @@ def forward_pushed(body: Body, context: Context) -> Module:
     for loop in loops(body):
         draft, count = Draft(edit, loop), 0
         for port, initial in enumerate(loop.node.inputs):
-            value, pop = repeated.get(_origin(body.graph, initial)), _step(loop, port, "TensorListPopBack")
+            value, pop = repeated.get(copies.source(body.graph, initial)), _step(loop, port, "TensorListPopBack")
             if value and pop and (index.users(loop.body.graph, pop.output(1)) or pop.output(1) in loop.results):
                 item = draft.pass_in(value, pop.attrs["element_dtype"], body.type(value).shape)
                 draft.body.redirect(pop.output(1), item)
@@ -113,7 +114,7 @@ def bound(body: Body, context: Context) -> Module:
     for loop in loops(body):
         inputs, trips = list(loop.node.inputs), loop.trips
         for port, push in _accumulators(loop).items() if trips else ():
-            empty = body.graph[_origin(body.graph, inputs[port])]
+            empty = body.graph[copies.source(body.graph, inputs[port])]
             is_unbounded = infer(body).fact(empty.inputs[1]).scalar == -1
             if is_unbounded and _is_private(loop, port, push) and _stops_growing(body, loop.node.output(port)):
                 capacity = edit.constant(trips or 0, name=f"{empty.name}/capacity", device=empty.device)
@@ -130,7 +131,7 @@ def _accumulators(loop: Loop) -> dict[int, Node]:
     """The variables that start as an empty list and gain one item in each iteration, with the node that pushes it."""
     graph, found = loop.outer.graph, dict[int, Node]()
     for port, initial in enumerate(loop.node.inputs):
-        source, push = graph[_origin(graph, initial)], _step(loop, port, "TensorListPushBack")
+        source, push = graph[copies.source(graph, initial)], _step(loop, port, "TensorListPushBack")
         if push and source.op == "EmptyTensorList" and source.name not in graph.feeds:
             found[port] = push
     return found
@@ -170,9 +171,3 @@ def _stops_growing(body: Body, full: Value) -> bool:
             elif not (is_full and user.op == "TensorListStack"):
                 return False
     return True
-
-
-def _origin(graph: Graph, value: Value) -> Value:
-    while graph[value].op == "Identity" and value.node not in graph.feeds:
-        value = graph[value].inputs[0]
-    return value

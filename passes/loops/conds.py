@@ -8,9 +8,10 @@ from collections.abc import Hashable, Iterator
 
 import attrs
 
-from passman.ir import Body, Editor, Node, Value, index, sequencing
+from passman.ir import Body, Editor, Node, Value, index
+from passman.ir.dataflow.guards import Side, guards
+from passman.ir.traits import families
 from passman.passes.loops import effects, regions
-from passman.passes.loops.guards import Side, guards
 from passman.passes.loops.regions import Declined
 from passman.passes.rewriting.finding import nodes_of
 
@@ -25,7 +26,7 @@ class Cond:
 
     def check(self) -> None:
         graph, members = self.body.graph, self._members
-        if inner := [node for node in members.values() if node.op in sequencing.CONTROL_FLOW]:
+        if inner := [node for node in members.values() if node.op in families.CONTROL_FLOW]:
             raise Declined(f"it holds {inner[0].name}, which is not raised")
         switches = self._switches
         regions.check_movable(self.body, [*members.values(), *switches, *self.results])
@@ -38,7 +39,7 @@ class Cond:
         if shared := [name for name in self._still_needed(members) if effects.writes(self.body)[graph.ids[name]]]:
             raise Declined(f"the effect of {shared[0]} is needed outside it")
         if len(self.results) > 1:
-            back_edges = (node.name for node in nodes_of(graph, index.BACK_EDGE_OPS))
+            back_edges = (node.name for node in nodes_of(graph, families.BACK_EDGES))
             before = index.ancestors(graph, [*members, *(switch.name for switch in switches)], stop=back_edges)
             if any(before[graph.ids[merge.name]] for merge in self.results):
                 raise Declined("one of its results feeds another")

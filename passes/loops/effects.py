@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from passman.ir import Body, Module, Node, analysis, calls, index, sequencing, traits
+from passman.ir.dataflow import copies
 from passman.ir.traits import Trait
-from passman.passes.rewriting import hazards
-
-_FUNCTIONAL = calls.PARTITIONED_CALLS | calls.IFS | calls.CASES | calls.WHILES
 
 
 @analysis
@@ -19,7 +17,7 @@ def writes(body: Body) -> index.Mask:
         lambda node: all(traits.has(part.op, Trait.READS_VARIABLE) for part in effects_within(body.module, node))
     )
     found: index.Mask = sequencing.effects(body) & ~reads
-    is_reference = kinds.map(lambda node: hazards.may_be_reference(body, node))
+    is_reference = kinds.map(lambda node: copies.may_be_reference(body, node))
     found[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = True
     return found & ~index.is_op(graph, {"_Arg"})
 
@@ -77,7 +75,7 @@ def effects_within(module: Module, node: Node) -> Iterator[Node]:
         return
     bodies = (module.functions[name].graph for name in sorted(calls.reachable(module, calls.callees(module, node))))
     for part in (node, *(part for graph in bodies for part in index.forms(graph).values)):
-        is_call = part.op in _FUNCTIONAL or part.op in module.functions
+        is_call = part.op in calls.FUNCTIONAL or part.op in module.functions
         is_understood = is_call and all(name in module.functions for name in calls.callees(module, part))
         if part.op != "_Arg" and not is_understood and calls.has_effects(module, part):
             yield part

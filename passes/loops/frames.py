@@ -10,13 +10,11 @@ from typing import NamedTuple
 import attrs
 
 from passman.ir import Body, Editor, Node, index, sequencing
+from passman.ir.dataflow.guards import Side, guards
+from passman.ir.traits import families
 from passman.passes.loops import effects, regions
-from passman.passes.loops.guards import Side, guards
 from passman.passes.loops.regions import Declined
 from passman.passes.rewriting.finding import nodes_of, predecessors
-
-_EXITS = frozenset({"Exit", "RefExit"})
-_ENTERS = frozenset({"Enter", "RefEnter"})
 
 
 class _Variable(NamedTuple):
@@ -40,17 +38,17 @@ class Frame:
             for user in index.users(self.body.graph, stack.pop().name):
                 if user.name not in found:
                     found[user.name] = user
-                    stack += () if user.op in _EXITS | _ENTERS else (user,)
+                    stack += () if user.op in families.EXITS | families.ENTERS else (user,)
         return found
 
     @functools.cached_property
     def results(self) -> list[Node]:
-        exits = (node for node in self.members.values() if node.op in _EXITS)
+        exits = (node for node in self.members.values() if node.op in families.EXITS)
         return sorted(exits, key=lambda node: self.body.graph.ids[node.name])
 
     def check(self) -> None:
         graph, own = self.body.graph, {node.name for node in self.enters}
-        if inner := [name for name, node in self.members.items() if node.op in _ENTERS and name not in own]:
+        if inner := [name for name, node in self.members.items() if node.op in families.ENTERS and name not in own]:
             raise Declined(f"it holds the loop of {inner[0]}, which is not raised")
         regions.check_movable(self.body, self.members.values())
         self._check_form()
@@ -136,7 +134,7 @@ class Frame:
         parts = [self._test, *self._switches, *self.results, *constants, *(n for each in variables for n in each)]
         skeleton = {node.name for node in parts}
         for node in self._needed.values():
-            if node.op in sequencing.CONTROL_FLOW and node.name not in skeleton:
+            if node.op in families.CONTROL_FLOW and node.name not in skeleton:
                 raise Declined(f"it holds {node.name}, which is not raised")
         merged, ended = {v.merge.output() for v in variables}, {switch.output(0) for switch in self._switches}
         alive = known.of_node(self._test.name)
@@ -159,11 +157,11 @@ class Frame:
 
     def _computing(self, ends: list[Node]) -> dict[str, Node]:
         graph, roots = self.body.graph, (name for node in ends for name in predecessors(node))
-        return regions.upstream(graph, roots, lambda name: graph[name].op not in sequencing.CONTROL_FLOW)
+        return regions.upstream(graph, roots, lambda name: graph[name].op not in families.CONTROL_FLOW)
 
 
 def frames(body: Body) -> Iterator[Frame]:
     enters = defaultdict[str, list[Node]](list)
-    for node in nodes_of(body.graph, _ENTERS):
+    for node in nodes_of(body.graph, families.ENTERS):
         enters[node.attrs["frame_name"]].append(node)
     return (Frame(body, nodes) for nodes in enters.values())

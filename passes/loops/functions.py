@@ -8,11 +8,12 @@ from collections.abc import Container, Iterator
 
 import attrs
 
-from passman.ir import Body, DType, Editor, Function, Module, Node, Shape, analysis, calls, index
+from passman.ir import Body, DType, Editor, Function, Module, Node, Shape, analysis, calls, directives, index
+from passman.ir.dataflow import copies
 from passman.ir.module import CALL
 from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.loops import ordering
-from passman.passes.rewriting import hazards, naming
+from passman.passes.rewriting import naming
 
 
 def define(edit: Editor, function: Function) -> Function:
@@ -38,7 +39,7 @@ def tidied(body: Body) -> Body:
     edit = body.edit()
     for node in index.in_order(body.graph):
         node = edit.update(node, controls=())
-        if node.op == "Identity" and not hazards.directives(node, ["_class"]) and not _is_special(body, node):
+        if node.op == "Identity" and not directives.of(node, ["_class"]) and not _is_special(body, node):
             edit.redirect(node, node.inputs[0])
             edit.remove(node)
     graph = edit.graph()
@@ -49,7 +50,7 @@ def tidied(body: Body) -> Body:
 def _is_special(body: Body, identity: Node) -> bool:
     source = body.graph[identity.inputs[0]]
     is_copy = source.op != "_Arg" and identity.device and identity.device != source.device
-    return bool(is_copy) or hazards.may_be_reference(body, source)
+    return bool(is_copy) or copies.may_be_reference(body, source)
 
 
 def without_orphans(before: Module, after: Module) -> Module:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Module, Node, Value, calls, index, traits
+from passman.ir import Body, DType, Editor, Module, Node, Value, calls, directives, index, traits
 from passman.ir.inference import infer
 from passman.ir.traits import Trait
 from passman.passes.loops import effects
 from passman.passes.loops.loop import Draft, Loop, loops
-from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order, predecessors
+from passman.passes.rewriting.finding import predecessors
 from passman.passes.rewriting.splicing import retied
 
 HOISTED = Reason("hoisted", "{count} values that are the same in every iteration are now computed before it")
@@ -31,7 +30,7 @@ def _hoist(edit: Editor, loop: Loop) -> int:
     if not values:
         return 0
     needed = index.ancestors(graph, (value.node for value in values)) & ~index.is_op(graph, {"_Arg"})
-    names = _copy_out(edit, loop, in_order(graph, needed))
+    names = _copy_out(edit, loop, index.in_order(graph, needed))
     draft, known = Draft(edit, loop), infer(loop.outer).callee(loop.node, loop.body.name or "")
     for value in values:
         dtype = loop.body.dtype(value)
@@ -60,7 +59,7 @@ def _invariant_nodes(loop: Loop) -> tuple[set[str], set[str]]:
 
 def _may_move(loop: Loop, node: Node) -> bool:
     ports = loop.body.ports(node)
-    if not ports or node.op == "_Arg" or node.controls or hazards.directives(node, ["_class"]):
+    if not ports or node.op == "_Arg" or node.controls or directives.of(node, ["_class"]):
         return False
     return loop.can_host(node) and all(p.dtype not in (None, DType.VARIANT, DType.RESOURCE) for p in ports.outputs)
 

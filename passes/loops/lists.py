@@ -10,11 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from passman.ir import Body, DType, Module, Node, Shape, Value, index, sequencing
+from passman.ir import Body, DType, Module, Node, Shape, Value, directives, index, sequencing
+from passman.ir.dataflow import copies
 from passman.ir.inference import Fact, infer
 from passman.passes.loops import effects, ordering
-from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order
 
 MAX_ITEMS = 2048  # every version of a list is kept, so the work is quadratic in its length
 
@@ -70,7 +69,7 @@ class _Follower:
 
     def run(self) -> Module:
         chosen = index.is_op(self.graph, {*self.makers, *self.users}) & ~sequencing.conditional(self.graph)
-        for node in in_order(self.graph, chosen & ~effects.after_loose_writes(self.body)):
+        for node in index.in_order(self.graph, chosen & ~effects.after_loose_writes(self.body)):
             if node.name in self.graph.feeds or any(self.is_reference(value) for value in node.inputs):
                 continue
             if node.op in self.makers:
@@ -226,11 +225,11 @@ class _Follower:
         return node
 
     def is_transparent(self, node: Node) -> bool:
-        is_plain = not hazards.directives(node, ["_class"]) and node.name not in self.graph.feeds
+        is_plain = not directives.of(node, ["_class"]) and node.name not in self.graph.feeds
         return is_plain and not any(map(self.is_reference, node.inputs))
 
     def is_reference(self, value: Value) -> bool:
-        return hazards.may_be_reference(self.body, self.edit.node(value))
+        return copies.may_be_reference(self.body, self.edit.node(value))
 
     def is_returned(self, value: Value) -> bool:
         return self.body.function is not None and value in self.body.function.results

@@ -22,16 +22,19 @@ from passman.ir import (
     Value,
     analysis,
     calls,
+    directives,
     index,
     sequencing,
 )
+from passman.ir.dataflow import copies
 from passman.ir.inference import infer
 from passman.ir.module import CALL
+from passman.ir.traits import families
 from passman.passes.loops import effects, functions, ordering
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of
 
-_NEVER_INSIDE = sequencing.CONTROL_FLOW | hazards.IN_PLACE_OPS
+_NEVER_INSIDE = families.CONTROL_FLOW | families.IN_PLACE
 _UNDERSTOOD = ("_lower_using_switch_merge", "_num_original_outputs", "_stateful_parallelism", "_class")
 
 
@@ -81,7 +84,7 @@ def loops(body: Body) -> list[Loop]:
 def obstacle(body: Body, node: Node) -> str | None:
     """Why a While must stay as it is."""
     graph, module = body.graph, body.module
-    if found := hazards.directives(node, _UNDERSTOOD):
+    if found := directives.of(node, _UNDERSTOOD):
         return f"it carries {found[0]}"
     if node.name in graph.feeds or any(effects.after_writes(body)[graph.ids[name]] for name in graph.feeds):
         return "a feed may cut off the loop, or an effect"
@@ -89,7 +92,7 @@ def obstacle(body: Body, node: Node) -> str | None:
         return "it follows Switch/Merge control flow"
     if effects.after_loose_writes(body)[graph.ids[node.name]]:
         return "it follows a call or a branch whose effects only its results wait for"
-    if any(hazards.may_be_reference(body, graph[value]) for value in node.inputs):
+    if any(copies.may_be_reference(body, graph[value]) for value in node.inputs):
         return "an input may be a reference variable"
     if any(infer(body).callee(node, name) is None for name in node.attrs.callees) or len(node.attrs.callees) != 2:
         return "its functions are recursive, or do not fit it"

@@ -12,6 +12,7 @@ import attrs
 
 from passman.ir import Body, Editor, Graph, Module, Node, Signature, index, sequencing
 from passman.ir.module import CALL
+from passman.ir.traits import families
 from passman.passes.loops.effects import writes
 from passman.passes.rewriting import hazards
 
@@ -108,5 +109,5 @@ class _Order:
 
 
 def _predecessors(graph: Graph, node: Node) -> list[str]:
-    forward = (value.node for value in node.inputs if graph[value].op not in index.BACK_EDGE_OPS)
+    forward = (value.node for value in node.inputs if graph[value].op not in families.BACK_EDGES)
     return [*forward, *node.controls]

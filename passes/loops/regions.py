@@ -19,8 +19,9 @@ from passman.ir import (
     calls,
     index,
 )
+from passman.ir.dataflow import copies
+from passman.ir.traits import families
 from passman.passes.loops import effects, functions
-from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import predecessors
 from passman.passes.rewriting.splicing import retied
 
@@ -44,9 +45,9 @@ def check_movable(body: Body, nodes: Iterable[Node]) -> None:
     for node in nodes:
         if node.name in body.graph.feeds:
             raise Declined(f"{node.name} is fed")
-        if any(hazards.may_be_reference(body, each) for each in (node, *map(body.graph.__getitem__, node.inputs))):
+        if any(copies.may_be_reference(body, each) for each in (node, *map(body.graph.__getitem__, node.inputs))):
             raise Declined(f"{node.name} may use a reference variable")
-        if op := effects.immovable(body.module, node) or (node.op if node.op in hazards.PLACEHOLDERS else None):
+        if op := effects.immovable(body.module, node) or (node.op if node.op in families.PLACEHOLDERS else None):
             raise Declined(f"it holds {op}, which may act otherwise in a function")
 
 
@@ -83,7 +84,7 @@ def _demands(body: Body, results: Iterable[str]) -> list[str]:
     """The placeholders and the effects that these results need."""
     graph = body.graph
     written = effects.writes(body) & ~index.is_op(graph, {"VariableV2", "Identity"})
-    demands = written | index.is_op(graph, hazards.PLACEHOLDERS)
+    demands = written | index.is_op(graph, families.PLACEHOLDERS)
     return index.names(graph, demands & index.ancestors(graph, results))
 
 
@@ -92,7 +93,7 @@ def _independent_of(body: Body, demand: str) -> index.Mask:
     """The fetches that must go on doing without a placeholder or an effect."""
     graph = body.graph
     roots = index.mask(graph, graph.roots) & ~index.descendants(graph, [demand])
-    if graph[demand].op in hazards.PLACEHOLDERS:
+    if graph[demand].op in families.PLACEHOLDERS:
         # A loop has an Exit for each variable, wanted or not. An unused one may come to need the loop's feeds.
         roots &= ~(index.is_op(graph, {"Exit"}) & index.mask(graph, presumed(body)))
     return roots

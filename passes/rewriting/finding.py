@@ -4,20 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from passman.ir import Graph, Node, index
-
-
-def in_order(graph: Graph, chosen: index.Mask) -> list[Node]:
-    """The chosen nodes, each after its inputs."""
-    order = index.order(graph) if chosen.any() else np.empty(0, np.int32)
-    return [graph.nodes[n] for n in order[chosen[order]].tolist()]
 
 
 def nodes_of(graph: Graph, ops: Iterable[str]) -> list[Node]:
     """The nodes with one of these ops, each after its inputs."""
-    return in_order(graph, index.is_op(graph, set(ops)))
+    return index.in_order(graph, index.is_op(graph, set(ops)))
 
 
 def sole_reader(graph: Graph, node: Node) -> Node | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import attrs
@@ -9,7 +10,8 @@ import numpy as np
 
 from passman import BodyPass, Context
 from passman.evaluation import Array
-from passman.ir import Body, Editor, Module, Node, Tensor, Value, calls, index, traits
+from passman.ir import Body, Editor, Module, Node, Tensor, Value, calls, directives, index, traits, walks
+from passman.ir.dataflow import copies
 from passman.ir.traits import Trait
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, sole_reader
@@ -41,9 +43,8 @@ class FoldingPass(BodyPass):
 def constant(body: Body, value: Value) -> Constant | None:
     """The constant that `value` is, perhaps through the Identity nodes that freezing leaves."""
     graph, controls, is_shared = body.graph, tuple[str, ...](), False
-    for _ in range(_LONGEST_CHAIN):
-        node = graph[value]
-        if node.name in graph.feeds or node.name in graph.exported or hazards.directives(node, besides=["_class"]):
+    for node in map(graph.__getitem__, itertools.islice(copies.chain(graph, value), _LONGEST_CHAIN)):
+        if node.name in graph.feeds or node.name in graph.exported or directives.of(node, besides=["_class"]):
             break
         controls, is_shared = controls + node.controls, is_shared or sole_reader(graph, node) is None
         if node.op != "Identity":
@@ -51,7 +52,6 @@ def constant(body: Body, value: Value) -> Constant | None:
             if tensor is None or is_huge_and_compact(tensor):
                 break
             return Constant(tensor.numpy(), controls, is_shared)
-        value = node.inputs[0]
     return None
 
 
@@ -68,8 +68,6 @@ def is_huge_and_compact(tensor: Tensor) -> bool:
 
 def _baked_in(before: Body, after: Body) -> list[str]:
     """The nodes whose values went into new constants. To feed one would no longer reach all that it did."""
-    from passman.ir import walks  # it imports Numba
-
     old, new, lost = before.graph, after.graph, list[str]()
     for node in () if old is new else old:
         now = None if node.name not in new else new[node.name]  # noqa: SIM401
@@ -77,7 +75,7 @@ def _baked_in(before: Body, after: Body) -> list[str]:
             unread = (value for value in node.inputs if now is None or value not in now.inputs)
             lost += (value.node for value in unread if (now and now.op == "Const") or constant(before, value))
     return index.names(
-        old, walks.upstream(index.data_edges(old), index.mask(old, lost), traits.mask(old, Trait.READS_SHAPE))
+        old, walks.upstream(index.data_edges(old), index.mask(old, lost), index.with_trait(old, Trait.READS_SHAPE))
     )
 
 

@@ -2,25 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from passman.ir import Body, Editor, Graph, Node, analysis, calls, index, sequencing
+from passman.ir.traits import families
 
-PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})  # these must be fed
-INPUT_OPS = PLACEHOLDERS | {"PlaceholderWithDefault", "_Arg"}  # a caller may supply their values
-# These overwrite their input, although nothing in their signatures says so.
-IN_PLACE_OPS = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate", "_ParallelConcatUpdate"})
-# Attributes that describe a node without asking anything of whoever runs it.
-NOTES = (
-    "_output_shapes",
-    "_user_specified_name",
-    "_has_manual_control_dependencies",
-    "_acd_function_control_output",
-    "_read_only_resource_inputs",
-    "_collective_manager_ids",
-)
 _RETIRED = "__opt"
 
 
@@ -48,20 +34,9 @@ def opaque(body: Body) -> frozenset[str]:
     return frozenset(index.names(body.graph, is_functional & sequencing.effects(body)))
 
 
-def directives(node: Node, besides: Iterable[str] = ()) -> list[str]:
-    """The attributes that ask for special treatment, such as a custom gradient, a kernel label or colocation."""
-    return [name for name in node.attrs if name.startswith("_") and name not in NOTES and name not in besides]
-
-
 def is_generic(body: Body) -> bool:
     """Whether this is a function whose dtypes or other attributes come from its caller."""
     return body.function is not None and bool(body.function.definition.attrs)
-
-
-def may_be_reference(body: Body, node: Node) -> bool:
-    """Whether a node's output may be a reference variable, whose value depends on when it is read."""
-    ports = body.ports(node)
-    return ports is None or any(port.is_ref for port in ports.outputs)
 
 
 def retire_name(edit: Editor, node: Node) -> None:
@@ -70,6 +45,6 @@ def retire_name(edit: Editor, node: Node) -> None:
     A session then refuses the old name, where it would have given a wrong answer.
     """
     graph = edit.body.graph
-    is_interface = node.name in graph.exported or node.name in graph.feeds or node.op in INPUT_OPS
+    is_interface = node.name in graph.exported or node.name in graph.feeds or node.op in families.INPUTS
     if edit.body.name is None and not (is_interface or _RETIRED in node.name or edit.is_removed(node)):
         edit.rename(node, edit.fresh_name(node.name + _RETIRED))

@@ -11,8 +11,6 @@ import numpy.typing as npt
 from passman.ir import Attrs, DType, Function, Module, Node, Tensor, Value, calls
 from passman.ir.editor import Operand
 
-_STATEFUL_CALLS = ("StatefulPartitionedCall", "If", "Case", "While")  # even if their functions are pure
-
 
 class FunctionBuilder:
     """Nodes get short names, and constants are shared: these functions are in every model, however small."""
@@ -55,7 +53,8 @@ def control_outputs(module: Module, nodes: Iterable[Node]) -> list[str]:
     """Grappler inlines a function only if it waits for all its stateful ops, variable reads aside."""
 
     def is_stateful(node: Node) -> bool:
-        return node.op in _STATEFUL_CALLS or calls.has_effects(module, node)
+        definition = module.op(node.op)  # a StatefulPartitionedCall counts, even if its function is pure
+        return definition is None or definition.is_stateful or calls.has_effects(module, node)
 
     return [node.name for node in nodes if node.op not in ("_Arg", "ReadVariableOp") and is_stateful(node)]
 

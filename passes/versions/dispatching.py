@@ -11,12 +11,10 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from passman.ir import Function, Module, Node, Value, calls, versions
+from passman.ir import Function, Module, Node, Value, calls, directives, versions
 from passman.ir.versions import Variant
 from passman.passes.versions import probing
 from passman.passes.versions.building import FunctionBuilder
-
-NO_INLINING = "_noinline"
 
 
 def forwarding(name: str, portable: Function, count: int, attributes: dict[str, object]) -> Function:
@@ -32,8 +30,12 @@ def dispatcher(
     """The dispatcher and the functions that it needs. The first `arguments` parameters are no weights."""
     build, count = FunctionBuilder(_parameters(portable)), len(next(iter(variants.values())).results) - 1
     is_inlined = arguments < len(build.params)
-    fallback = portable if is_inlined else forwarding(f"{interface}_fallback", portable, count, {NO_INLINING: True})
-    called = [f if is_inlined else attrs.evolve(f, attrs=f.attrs | {NO_INLINING: True}) for f in variants.values()]
+    fallback = (
+        portable if is_inlined else forwarding(f"{interface}_fallback", portable, count, {directives.NO_INLINE: True})
+    )
+    called = [
+        f if is_inlined else attrs.evolve(f, attrs=f.attrs | {directives.NO_INLINE: True}) for f in variants.values()
+    ]
     branch = functools.partial(_branch, build, arguments if is_inlined else 0)
 
     offers, verdicts = list[list[Value]](), []

@@ -22,6 +22,7 @@ from passman.ir import (
     Shape,
     Value,
     calls,
+    directives,
     rounding,
     steps,
     traits,
@@ -33,7 +34,6 @@ from passman.ir.traits import Trait
 from passman.passes.rewriting.naming import renamed, retargeted
 from passman.passes.versions import NoVariant, checks
 from passman.passes.versions.checks import Checker, Unchecked
-from passman.passes.xla import marks
 
 CHECKED = Reason("checked", "a variant's results are used only if {check}, at this {op}")
 UNCHECKED = Reason("unchecked", "XLA may not compile this {op}: it could differ, and no check at run time would tell")
@@ -92,7 +92,7 @@ class Flagger:
         try:
             found = list(checks.for_errors(add))
         except (Unchecked, IndexError):  # an axis that is out of range makes the original fail on every input
-            edit.update(node, attrs=node.attrs | {marks.COMPILE: False})
+            edit.update(node, attrs=node.attrs | {directives.XLA_COMPILE: False})
             self.remarks.append(Remark(UNCHECKED, node.name, edit.body.name, {"op": node.op}))
             return []
         self._note(edit.body, node, ["its inputs are valid"] * bool(found))
@@ -107,7 +107,7 @@ class Flagger:
     def _of_call(self, edit: Editor, facts: Inference, node: Node) -> Iterator[Value]:
         """The user's own compiled calls behave alike in every version."""
         names = calls.callees(self.module, node)
-        if marks.must_compile(node) or not any([self._has_checks(name) for name in names]):  # noqa: C419
+        if directives.must_compile(node) or not any([self._has_checks(name) for name in names]):  # noqa: C419
             return
         if node.op in calls.WHILES:
             yield self._of_loop(edit, facts, node)
@@ -187,7 +187,9 @@ def _unguardable(node: Node) -> NoVariant:
 
 def _still_awaited(targets: Sequence[str], graph: Graph) -> tuple[str, ...]:
     """An op that XLA will not get may fail as it always did, and so may a call. The other targets are checks now."""
-    return tuple(name for name in targets if graph[name].attrs.callees or graph[name].attrs.get(marks.COMPILE) is False)
+    return tuple(
+        name for name in targets if graph[name].attrs.callees or graph[name].attrs.get(directives.XLA_COMPILE) is False
+    )
 
 
 def _conjunction(edit: Editor, conditions: Sequence[Value]) -> Value:

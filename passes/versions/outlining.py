@@ -16,7 +16,6 @@ from passman.ir.inference import Inference, infer
 from passman.ir.module import CALL
 from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order
 from passman.passes.rewriting.splicing import retied
 from passman.passes.versions.building import control_outputs, result_dtypes
 from passman.passes.versions.regions import Region, constants
@@ -103,7 +102,7 @@ class Outline:
         The weights are exported, so that no pass copies or folds them. The targets are there for `flags` to check.
         """
         region, graph, module = self.region, self.region.graph, self.region.body.module
-        ahead = in_order(graph, region.lookahead)
+        ahead = index.in_order(graph, region.lookahead)
         read = {value.node for node in ahead for value in node.inputs} - {value.node for value in region.inputs}
         more = [graph[name] for name in sorted(read) if constants(region.body)[graph.ids[name]]]
         sources = [self._source(param.name, value, facts) for value, param in self.params.items()]

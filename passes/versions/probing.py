@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import functools
 
-from passman.ir import DType, Function, Shape, Value
+from passman.ir import DType, Function, Shape, Value, directives
 from passman.passes.versions.building import FunctionBuilder
-from passman.passes.xla.marks import MUST_COMPILE
 
 # Every model shares these functions and this variable, so a change to them needs a new stem.
 _STEM = "passman_xla1"
@@ -31,7 +30,7 @@ def functions() -> tuple[Function, ...]:
     negate = build.finish(f"{_STEM}_not", [build.add("LogicalNot", *build.params)])
 
     build = FunctionBuilder.taking(DType.BOOL)
-    compiled = build.finish(f"{_STEM}_try", build.call(negate, *build.params, **{MUST_COMPILE: True}))
+    compiled = build.finish(f"{_STEM}_try", build.call(negate, *build.params, **{directives.XLA_MUST_COMPILE: True}))
 
     build = FunctionBuilder.taking(DType.BOOL, DType.BOOL)
     last = build.finish(f"{_STEM}_last", build.params[1:])

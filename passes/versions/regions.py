@@ -14,18 +14,32 @@ import attrs
 import numpy as np
 
 from passman import Reason, Remark
-from passman.ir import Body, DeviceName, DType, Graph, Module, Node, Value, calls, index, rounding, steps, traits, walks
+from passman.ir import (
+    Body,
+    DeviceName,
+    DType,
+    Graph,
+    Module,
+    Node,
+    Value,
+    calls,
+    directives,
+    index,
+    rounding,
+    steps,
+    traits,
+    walks,
+)
 from passman.ir import versions as known
+from passman.ir.dataflow import copies
+from passman.ir.dataflow.frames import OUTSIDE, frames
+from passman.ir.dataflow.liveness import liveness
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.inference import Inference, infer_step
 from passman.ir.jit import kernel
-from passman.ir.traits import Trait
+from passman.ir.traits import Trait, families
 from passman.passes.loops import effects
-from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order
-from passman.passes.xla import masks, ops
-from passman.passes.xla.cycle_graph import OUTSIDE, frames
-from passman.passes.xla.deadness import liveness
+from passman.passes.xla import masks
 from passman.passes.xla.encapsulation import entries, partial
 from passman.passes.xla.partitions import combined
 
@@ -44,7 +58,8 @@ AMPLIFIED = Reason(
 APART = Reason("apart", "stays outside the versions: an effect or a name divides it from the bulk of the step")
 
 _HERE = DeviceName("localhost", 0, 0, "CPU", 0)
-_DATAFLOW = ops.SWITCHES | ops.MERGES | {"_SwitchN"}
+_DATAFLOW = families.SWITCHES | families.MERGES
+_KEPT_WHOLE = (directives.XLA_MUST_COMPILE, directives.XLA_COMPILE, directives.COMPOSITE)
 _LAYER_WEIGHT = 20  # how many other ops a product, a call or a loop counts for
 
 
@@ -97,7 +112,7 @@ class Region:
         """The ops after the region that could as well be computed inside it, so that a variant can check them."""
         graph, found = self.graph, np.zeros(len(self.graph), np.bool_)
         at_hand = {*self.inputs, *(Value(name) for name in index.names(graph, constants(self.body)))}
-        for node in in_order(graph, self.followers & ~masks.feeds(graph)):
+        for node in index.in_order(graph, self.followers & ~masks.feeds(graph)):
             is_ready = all(v in at_hand or v.node in self or found[graph.ids[v.node]] for v in node.inputs)
             found[graph.ids[node.name]] = is_ready and _is_plain_value(self.body, node)
         return found
@@ -178,18 +193,16 @@ def search(module: Module) -> Search:
 
 
 def _is_no_work(graph: Graph) -> Mask:
-    return traits.mask(graph, Trait.INPUT | Trait.IDENTITY) | index.is_op(graph, {"Const", "NoOp", "VarHandleOp"})
+    return index.with_trait(graph, Trait.NO_WORK)
 
 
 def _may_enter(call: Node, body: Body) -> bool:
     """A function's other callers get its variants too, so they must not depend on its rounding either."""
     function, module = body.function, body.module
     assert function
-    is_special = any(
-        name.startswith(("api_", "_Xla", "_implements")) and function.attrs[name] for name in function.attrs
-    )
+    is_special = directives.interface(function.attrs) or any(map(function.attrs.get, _KEPT_WHOLE))
     is_kept = function.name in known.parts(module) or function.name in module.custom_gradients
-    return not (is_special or is_kept or call.attrs.get("_XlaMustCompile") or rounding.is_watched(body))
+    return not (is_special or is_kept or directives.must_compile(call) or rounding.is_watched(body))
 
 
 def _needed(body: Body) -> Mask:
@@ -203,7 +216,7 @@ def _needed(body: Body) -> Mask:
 def _obstacles(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     body, graph, module = facts.body, facts.body.graph, facts.body.module
     kinds, edges = index.kinds(graph), index.data_edges(graph)
-    is_reference = kinds.map(lambda node: hazards.may_be_reference(body, node))
+    is_reference = kinds.map(lambda node: copies.may_be_reference(body, node))
     stays = masks.feeds(graph) | is_reference | masks.readers_of(graph, is_reference)
     stays |= index.forms(graph).map(lambda node: not _is_repeatable(body, node))
     stays |= index.is_op(graph, {"Const"}) & index.mask(graph, graph.exported if body.name is None else ())
@@ -216,13 +229,13 @@ def _obstacles(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
 
 def _is_plain_value(body: Body, node: Node) -> bool:
     is_pure = not calls.has_effects(body.module, node) or traits.has(node.op, Trait.CHECKS)
-    return is_pure and not calls.callees(body.module, node) and node.op not in _DATAFLOW | ops.ENTERS
+    return is_pure and not calls.callees(body.module, node) and node.op not in _DATAFLOW | families.ENTERS
 
 
 def _is_repeatable(body: Body, node: Node) -> bool:
     """In a top graph a second call may give side results, and it must see the same variables and random numbers."""
     module = body.module
-    if node.op == "_Arg" or node.op in hazards.IN_PLACE_OPS or (node.attrs.callees and node.op not in ops.FUNCTIONAL):
+    if node.op == "_Arg" or node.op in families.IN_PLACE or (node.attrs.callees and node.op not in calls.FUNCTIONAL):
         return False
     if body.name is None and not calls.callees(module, node):
         return _is_plain_value(body, node)
@@ -258,9 +271,8 @@ def _heaviest_phase(body: Body, free: Mask) -> Mask:
         return free
     is_named = index.mask(graph, graph.exported if body.name is None else ())
     height = _heights(index.edges(graph), index.order(graph), free, is_named, _needed(body))
-    in_loop = (frames(graph).of_node != OUTSIDE) & ~index.is_op(graph, ops.EXITS)
-    phase = combined(height, entries.needs(body, in_loop), entries.after_inner_feeds(graph))
-    is_layer = traits.mask(graph, Trait.CONTRACTS) | index.is_op(graph, ops.FUNCTIONAL)
+    phase = combined(height, entries.needs(body), entries.after_inner_feeds(graph))
+    is_layer = index.with_trait(graph, Trait.CONTRACTS) | index.is_op(graph, calls.FUNCTIONAL)
     weight = np.where(is_layer, _LAYER_WEIGHT, ~_is_no_work(graph))
     return np.asarray(free & (phase == np.bincount(phase[free], weight[free]).argmax()))
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import attrs
 
-from passman.ir import Attrs, Function, Module, Node, Shape, Value, calls, index, steps, traits
+from passman.ir import Attrs, Function, Module, Node, Shape, Value, calls, directives, index, steps
 from passman.ir.inference import Inference, infer
-from passman.ir.traits import Trait
+from passman.ir.traits import families
 from passman.passes.rewriting.naming import renamed
 from passman.passes.versions.building import control_outputs
 from passman.passes.versions.outlining import Outline
-from passman.passes.xla import marks
 
 _GRADIENT = "_gradient_op_type"
 
@@ -20,7 +17,7 @@ _GRADIENT = "_gradient_op_type"
 def shapes_of(outline: Outline, facts: Inference) -> tuple[Shape, ...]:
     """The shape that each argument must have. It is left open for one whose shape no caller can change."""
     graph, always = outline.region.graph, infer(outline.region.body)
-    fed = index.descendants(graph, index.names(graph, traits.mask(graph, Trait.INPUT)) + list(graph.feeds))
+    fed = index.descendants(graph, index.names(graph, index.is_op(graph, families.INPUTS)) + list(graph.feeds))
 
     def may_vary(value: Value) -> bool:
         fact = always.fact(value)
@@ -30,7 +27,7 @@ def shapes_of(outline: Outline, facts: Inference) -> tuple[Shape, ...]:
 
 
 def needs_xla(module: Module) -> bool:
-    return any(marks.must_compile(node) for _, node in steps.nodes_of_step(module))
+    return any(directives.must_compile(node) for _, node in steps.nodes_of_step(module))
 
 
 def as_functions(name: str, module: Module, outline: Outline) -> list[Function]:
@@ -71,5 +68,4 @@ def _new_functions(specialised: Module, model: Module) -> list[str]:
 
 def _unlisted(function: Function) -> Function:
     """A changed copy of an implementation must not be swapped for another, nor another for it."""
-    names: Iterable[str] = (name for name in function.attrs if "api_" in name or name.endswith("_function_name"))
-    return attrs.evolve(function, attrs=function.attrs.without(*names))
+    return attrs.evolve(function, attrs=function.attrs.without(*directives.SWAPPING))

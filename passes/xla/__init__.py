@@ -16,13 +16,12 @@ What they share:
     partitions      kernels that divide nodes into classes
 """
 
+from passman.ir.directives import must_compile, xla_cluster
 from passman.passes.xla.marks import (
     has_forwarded_ref_input,
     has_resource_input_or_output,
-    must_compile,
     remove_from_xla_cluster,
     without_xla_clusters,
-    xla_cluster,
     xla_clusters,
 )
 

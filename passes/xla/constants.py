@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from passman.ir import Body, FuncRef, Function, Graph, Module, Node, analysis, calls, index
+from passman.ir import Body, FuncRef, Graph, Module, Node, analysis, calls, directives, index
+from passman.ir.dataflow.copies import is_loop_invariant
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.jit import kernel
-from passman.passes.xla.marks import CONSTANT_INPUTS
 from passman.passes.xla.ops import CONSTANT_ARGUMENTS, PORT_TO_PORT, SHAPE_READERS
 
 Slots: TypeAlias = tuple[int, ...]
@@ -58,16 +58,6 @@ def upstream(graph: Graph, wanted: Mask, within: Mask | None = None) -> Mask:
     return _spread(edges, index.order(graph), wanted.copy(), followed, stops, by_port)
 
 
-def is_loop_invariant(body: Function, position: int) -> bool:
-    """Whether a loop's body hands this parameter on unchanged."""
-    if position >= min(len(body.params), len(body.results)):
-        return False
-    value = body.results[position]
-    while (node := body.graph[value]).op in ("Identity", "IdentityN"):
-        value = node.inputs[value.port]
-    return value == body.params[position]
-
-
 @kernel
 def _spread(edges: Edges, order: Ids, wanted: Mask, followed: Mask, stops: Mask, by_port: Mask) -> Mask:
     needed = np.zeros(len(order), np.bool_)
@@ -86,12 +76,16 @@ def _spread(edges: Edges, order: Ids, wanted: Mask, followed: Mask, stops: Mask,
 
 
 def _may_need_constants(module: Module, node: Node) -> bool:
-    return node.op in CONSTANT_ARGUMENTS or CONSTANT_INPUTS in node.attrs or bool(calls.callees(module, node))
+    return (
+        node.op in CONSTANT_ARGUMENTS
+        or directives.XLA_CONSTANT_INPUTS in node.attrs
+        or bool(calls.callees(module, node))
+    )
 
 
 def _constant_edges(module: Module, graph: Graph, known: Mapping[str, Slots]) -> Mask:
     # Kinds are far fewer than forms, but do not tell apart the nodes that list their own constant inputs.
-    alike = index.forms(graph) if CONSTANT_INPUTS in index.attribute_names(graph) else index.kinds(graph)
+    alike = index.forms(graph) if directives.XLA_CONSTANT_INPUTS in index.attribute_names(graph) else index.kinds(graph)
     edges = index.edges(graph)
     keys = [n << 32 | slot for n, node in enumerate(alike.values) for slot in _constant_inputs(module, node, known)]
     if not keys:
@@ -100,7 +94,7 @@ def _constant_edges(module: Module, graph: Graph, known: Mapping[str, Slots]) ->
 
 
 def _constant_inputs(module: Module, node: Node, known: Mapping[str, Slots]) -> Slots:
-    names = node.attrs.get(CONSTANT_INPUTS)
+    names = node.attrs.get(directives.XLA_CONSTANT_INPUTS)
     return _slots_named(module, node, names) if type(names) is tuple else _usual_constant_inputs(module, node, known)
 
 

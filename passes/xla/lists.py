@@ -10,7 +10,7 @@ from passman.passes.xla.partitions import Arcs, runs, strong_components
 
 
 @analysis
-def families(body: Body) -> list[Ids]:
+def sharing_groups(body: Body) -> list[Ids]:
     """The sets of nodes that variant values tie together."""
 
     def gives_variant(node: Node) -> bool:

@@ -7,27 +7,14 @@ from collections.abc import Iterable
 import attrs
 import numpy as np
 
-from passman.ir import Attrs, Body, DType, Graph, Module, Node, index
-
-CLUSTER = "_XlaCluster"
-ALREADY_CLUSTERED = "_XlaAlreadyClustered"  # stops TensorFlow from marking the graph again
-COMPILE = "_XlaCompile"
-MUST_COMPILE = "_XlaMustCompile"
-OUTSIDE_COMPILATION = "_XlaOutsideCompilation"
-CONSTANT_INPUTS = "_XlaCompileTimeConstantInputs"
-
-
-def xla_cluster(node: Node) -> str | None:
-    """The name of the XLA cluster that a node is marked for."""
-    name = node.attrs.get(CLUSTER)
-    return name if isinstance(name, str) and name else None
+from passman.ir import Attrs, Body, DType, Graph, Module, Node, directives, index
 
 
 def xla_clusters(graph: Graph) -> dict[str, list[Node]]:
     """The members of each XLA cluster, in the graph's order."""
     forms, members = index.forms(graph), dict[str, list[Node]]()
-    names = [xla_cluster(node) for node in forms.values]
-    marked = np.flatnonzero(forms.map(xla_cluster))
+    names = [directives.xla_cluster(node) for node in forms.values]
+    marked = np.flatnonzero(forms.map(directives.xla_cluster))
     for n, form in zip(marked.tolist(), forms.ids[marked].tolist(), strict=True):
         members.setdefault(names[form], []).append(graph.nodes[n])
     return members
@@ -36,9 +23,13 @@ def xla_clusters(graph: Graph) -> dict[str, list[Node]]:
 def marked(values: Attrs, name: str | None) -> Attrs:
     """These attributes with the mark of an XLA cluster, or with no mark. They are the same object if that was so."""
     if name is None:
-        return values.without(CLUSTER, ALREADY_CLUSTERED) if CLUSTER in values else values
-    is_marked = values.get(CLUSTER) == name and ALREADY_CLUSTERED in values
-    return values if is_marked else values | {CLUSTER: name, ALREADY_CLUSTERED: True}
+        return (
+            values.without(directives.XLA_CLUSTER, directives.XLA_ALREADY_CLUSTERED)
+            if directives.XLA_CLUSTER in values
+            else values
+        )
+    is_marked = values.get(directives.XLA_CLUSTER) == name and directives.XLA_ALREADY_CLUSTERED in values
+    return values if is_marked else values | {directives.XLA_CLUSTER: name, directives.XLA_ALREADY_CLUSTERED: True}
 
 
 def remove_from_xla_cluster(node: Node) -> Node:
@@ -50,7 +41,10 @@ def remove_from_xla_cluster(node: Node) -> Node:
 def without_xla_clusters(graph: Graph, names: Iterable[str] | None = None) -> Graph:
     """The graph without the marks of these XLA clusters, or of all. What remains of legal marks is legal."""
     forms, dropped = index.forms(graph), None if names is None else frozenset(names)
-    values = [marked(n.attrs, None) if dropped is None or xla_cluster(n) in dropped else n.attrs for n in forms.values]
+    values = [
+        marked(n.attrs, None) if dropped is None or directives.xla_cluster(n) in dropped else n.attrs
+        for n in forms.values
+    ]
     if all(new is node.attrs for new, node in zip(values, forms.values, strict=True)):
         return graph
     return index.relabel(graph, attrs=index.Column(values, forms.ids))
@@ -61,13 +55,10 @@ def opted_out(graph: Graph, chosen: index.Mask) -> Graph:
     if not chosen.any():
         return graph
     forms = index.forms(graph)
-    values = [node.attrs for node in forms.values] + [node.attrs | {COMPILE: False} for node in forms.values]
+    values = [node.attrs for node in forms.values] + [
+        node.attrs | {directives.XLA_COMPILE: False} for node in forms.values
+    ]
     return index.relabel(graph, attrs=index.Column(values, forms.ids + chosen * np.int32(len(forms.values))))
-
-
-def must_compile(node: Node) -> bool:
-    """Whether TensorFlow compiles this call as a whole, whatever the JIT level."""
-    return node.attrs.get(MUST_COMPILE) is True
 
 
 def has_resource_input_or_output(module: Module, node: Node) -> bool:

@@ -8,9 +8,8 @@ import numpy as np
 
 from passman.ir import Body, DType, Graph, Node, analysis, calls, index
 from passman.ir.index import Mask
+from passman.ir.traits import families
 from passman.passes.xla import marks
-
-_PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 
 
 def readers(graph: Graph, chosen_edges: Mask) -> Mask:
@@ -58,4 +57,4 @@ def forwards_reference(body: Body) -> Mask:
 @analysis
 def feeds(graph: Graph) -> Mask:
     """The nodes whose outputs a caller may supply."""
-    return index.mask(graph, graph.feeds) | index.is_op(graph, _PLACEHOLDERS)
+    return index.mask(graph, graph.feeds) | index.is_op(graph, families.INPUTS - {"_Arg"})

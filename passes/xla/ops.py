@@ -1,4 +1,8 @@
-"""What TensorFlow's XLA bridge knows about ops but does not publish in its kernel tables."""
+"""What TensorFlow's XLA bridge knows about ops but does not publish in its kernel tables.
+
+These lists stay out of the table of traits on purpose. They mirror TensorFlow's own, gaps included, so that
+`mark-for-compilation` marks what TensorFlow would. Ask `ir.traits` for what an op really does.
+"""
 
 from collections.abc import Mapping
 
@@ -9,16 +13,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-ENTERS = _names("Enter RefEnter")
-EXITS = _names("Exit RefExit")
-MERGES = _names("Merge RefMerge _XlaMerge")
-SWITCHES = _names("Switch RefSwitch")
-RECEIVES = _names("_Recv _HostRecv")
-BRANCHES_AND_LOOPS = calls.IFS | calls.CASES | calls.WHILES
-FUNCTIONAL = BRANCHES_AND_LOOPS | calls.PARTITIONED_CALLS
 PORT_TO_PORT = calls.WHILES | {"IdentityN"}  # each output follows the input in the same position
-# The ops that make a tensor list, and the inputs that give its size and element shape.
-LIST_MAKERS = {"EmptyTensorList": (0, 1), "TensorListReserve": (0, 1), "TensorListFromTensor": (1,)}
 
 SHAPE_CONSUMERS = _names("Shape Rank Size")
 # These read only the shape of their input, which XLA always knows.

@@ -15,7 +15,7 @@ from passman import options, registry
 from passman.cli.terminal import say
 from passman.clusters import Settings
 from passman.pipelines.adapting import as_pass, pass_class
-from passman.pipelines.printing import value_to_text
+from passman.syntax import value_to_text
 
 _SECTIONS = {
     "Passes": registry.PASSES,

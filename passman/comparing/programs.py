@@ -15,12 +15,11 @@ from passman.comparing.inputs import Array
 from passman.comparing.rounding import epsilon
 from passman.ir import Container, DType, Graph, Module, Node, calls, index, traits
 from passman.ir.formats.containers import origin_of, tags_of
-from passman.ir.ops import VARIABLES
 from passman.ir.steps import nodes_of_step
-from passman.ir.traits import Trait
+from passman.ir.traits import Trait, families
+from passman.ir.traits.families import VARIABLES
 
-_ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
-_NEEDS_A_CALLER = frozenset({"Placeholder", "PlaceholderV2", "Restore", "RestoreV2", "RestoreSlice"})
+_NEEDS_A_CALLER = families.PLACEHOLDERS | families.RESTORES
 _SETS_UP_A_RESOURCE = re.compile(r"InitializeTable.*|LookupTableImport.*|MakeIterator")
 _INITIALIZER_NAME = re.compile(r"(.*/)?init(_all_tables)?(_[0-9]+)?")
 _KEEPS_OTHER_STATE = re.compile(r"Queue.*|.*Iterator.*|LookupTable(Insert|Remove|Import).*|.*[sS]tage|Reader.*")
@@ -148,7 +147,7 @@ def _find_initializers(graph: Graph) -> list[list[str]]:
 
     assignments: dict[str, str] = {}
     for node in free:
-        variable = node.inputs[0].node if node.op in _ASSIGNMENTS else None
+        variable = node.inputs[0].node if node.op in families.ASSIGNMENTS else None
         is_needed = variable and graph[variable].op in VARIABLES and not covered[graph.ids[variable]]
         if variable and is_needed and (variable not in assignments or node.name == f"{variable}/Assign"):
             assignments[variable] = node.name

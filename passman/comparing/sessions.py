@@ -16,7 +16,7 @@ from passman.comparing.inputs import Array, made_up_variable
 from passman.comparing.outcomes import Outcome
 from passman.comparing.programs import Program, SessionOptions
 from passman.ir import Container
-from passman.ir.ops import VARIABLES
+from passman.ir.traits.families import VARIABLES
 
 v1 = tf.compat.v1
 _MOST_FIRST_STEPS = 1000

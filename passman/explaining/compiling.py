@@ -9,7 +9,7 @@ import attrs
 
 from passman.explaining.stages import MARKING, OUTLINING, Event, Place, Stage, Topic, graph_of
 from passman.explaining.trails import Fate, Trail
-from passman.ir import Graph, Module, Node, analysis, calls
+from passman.ir import Graph, Module, Node, analysis, calls, directives
 from passman.remarks import Reason, Remark
 
 COMPILED = Reason("compiled", "it is compiled in XLA cluster {cluster}, of {size} nodes, by the call {call}")
@@ -53,7 +53,7 @@ class Judge:
         events = [event for event in fate.events if event.topic is Topic.XLA]
         if fate.end and fate.is_removed:
             return Outcome(_event(fate.end, REMOVED, name=fate.end.record.name))
-        if fate.node.attrs.get("_XlaMustCompile") is True:
+        if directives.must_compile(fate.node):
             return Outcome(_event(None, COMPILED_CALL), True, fate.node.name)
         if events and events[-1].code == "compiled-body" and events[-1].stage:
             return self._whole_body(events[-1].stage, events[-1].remark.function)
@@ -136,7 +136,7 @@ def cluster_size(module: Module, function: str | None, cluster: str | None) -> i
 
 
 def mark_of(node: Node) -> str | None:
-    name = node.attrs.get("_XlaCluster")
+    name = node.attrs.get(directives.XLA_CLUSTER)
     return name if isinstance(name, str) and name else None
 
 

@@ -13,6 +13,7 @@ from passman.clusters.virtual.flattening import Flat
 from passman.clusters.virtual.node_costs import NodeCosts
 from passman.ir import calls, facts, index
 from passman.ir.index import Ids, Mask
+from passman.ir.traits import families
 from passman.placement.assignment import CallSite, Solution, solve
 from passman.placement.limits import Limits, Target, candidates, target_of
 from passman.placement.refusals import depends_on_device_type
@@ -134,7 +135,7 @@ def _ties(nodes: NodeCosts) -> Iterator[tuple[int, int]]:
     body, edges = nodes.body, index.edges(nodes.graph)
     runs = nodes.needed[edges.source] & nodes.needed[edges.target] & (edges.slot >= 0)
     is_fused = nodes.absorbed & ~nodes.work.map(lambda work: "view" in work.families)
-    tied = (is_fused[edges.target] & (edges.slot == 0)) | index.is_op(body.graph, index.BACK_EDGE_OPS)[edges.source]
+    tied = (is_fused[edges.target] & (edges.slot == 0)) | index.is_op(body.graph, families.BACK_EDGES)[edges.source]
     makes_handle = nodes.ops.map(lambda op: any(value.dtype in _HANDLES for value in op.outputs))
     for e in np.flatnonzero(runs & makes_handle[edges.source]).tolist():
         tied[e] |= nodes.facts.type(body.graph.nodes[edges.source[e]].output(int(edges.port[e]))).dtype in _HANDLES

@@ -10,14 +10,14 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from passman.ir import Body, DType, ModelError, Node, Shape, Tensor, UsageError, Value, calls, index
+from passman.ir import Body, DType, ModelError, Node, Shape, Tensor, UsageError, Value, calls, directives, index
 from passman.ir.builder import convert_attr
-from passman.ir.sequencing import CONTROL_FLOW
+from passman.ir.traits.families import CONTROL_FLOW
 
 Test: TypeAlias = Callable[[Body, Value], object]
 DTypes: TypeAlias = DType | str | Iterable[DType | str]
 # A node with one of these does not do just what its op says.
-_SPECIAL = ("_kernel", "_gradient_op_type", "_XlaMustCompile")
+_SPECIAL = ("_kernel", "_gradient_op_type", directives.XLA_MUST_COMPILE)
 
 
 @attrs.frozen

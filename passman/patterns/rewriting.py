@@ -13,18 +13,32 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from passman.ir import DType, Editor, ModelError, Module, Node, Tensor, UsageError, Value, calls, index, sequencing
+from passman.context import Context
+from passman.ir import (
+    DType,
+    Editor,
+    ModelError,
+    Module,
+    Node,
+    Tensor,
+    UsageError,
+    Value,
+    calls,
+    directives,
+    index,
+    sequencing,
+)
 from passman.ir.builder import intended_op, known_attrs
 from passman.ir.editor import Operand
 from passman.ir.errors import suggest
-from passman.manager import Context
+from passman.ir.traits import families
 from passman.patterns.forms import Binding, Pattern
 from passman.remarks import Reason
 
 REWRITTEN = Reason("rewritten", "this {op} matched the pattern, and was rewritten")
 Rule: TypeAlias = Callable[..., Operand | Sequence[Operand] | None]
 
-_INHERITED = ("_class", "_XlaCluster", "_XlaCompile", "_XlaScope")
+_INHERITED = ("_class", directives.XLA_CLUSTER, directives.XLA_COMPILE, directives.XLA_SCOPE)
 _sought: contextvars.ContextVar[list[Pattern] | None] = contextvars.ContextVar("sought", default=None)
 
 
@@ -103,7 +117,7 @@ class Match:
             edit.remove(last)
             self._become(last, [*last.controls, *waits], notes)
         else:
-            op = {0: "NoOp", 1: "Identity"}.get(len(values), "IdentityN")
+            op = families.FORWARDERS[min(len(values), 2)]
             edit.remove(forwarder := self.add(op, *values))
             edit.replace(self._become(forwarder, waits, notes), *values)
             edit.update(root, **self._inherited)  # if it stays, a hole in its XLA cluster would close a cycle

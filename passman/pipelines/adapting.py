@@ -6,16 +6,14 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
 from passman import options
 from passman.base import BodyPass, Pass
+from passman.context import Context
 from passman.ir import Editor, UsageError
-
-if TYPE_CHECKING:
-    from passman.manager import Context
 
 PassLike: TypeAlias = "Pass | Callable[..., Any] | str | os.PathLike[str] | Iterable[PassLike]"
 

@@ -5,21 +5,20 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import attrs
 
-from passman.base import Pass, option
+from passman.base import Pass, name_of, option
 from passman.clusters import Cost
+from passman.context import Context
 from passman.ir import Module
 from passman.ir.workload import workload
 from passman.pipelines.adapting import PassLike, as_pass
 from passman.pipelines.contest import Candidate, Contest
 from passman.remarks import Reason
 from passman.results import PassError
-
-if TYPE_CHECKING:
-    from passman.manager import Context
+from passman.syntax import value_to_text
 
 NO_FIXED_POINT = Reason("no-fixed-point", "still changing after {rounds} rounds", "raise max_rounds")
 _LEAST_BUDGET_SECONDS, _NODES_A_SECOND, _BYTES_A_SECOND = 120.0, 50, 2e6
@@ -38,6 +37,15 @@ class Group(Pass):
         for child in self.passes:
             yield from child.leaves() if isinstance(child, Group) else [child]
 
+    def __str__(self) -> str:
+        return self._bracketed()
+
+    def _bracketed(self) -> str:
+        given = self._options_text("passes")
+        name = "" if type(self) is Sequence and not given else value_to_text(name_of(type(self)))
+        children = (child._bracketed() if isinstance(child, Group) else str(child) for child in self.passes)
+        return f"{name}{given}({','.join(children)})"
+
 
 @attrs.frozen
 class Sequence(Group):
@@ -45,6 +53,10 @@ class Sequence(Group):
 
     title: str = option("", "what to call it in summaries, as an alternative of best-of")
     is_transparent: ClassVar[bool] = True  # it gets no record of its own
+
+    def __str__(self) -> str:
+        text = self._bracketed()
+        return text[1:-1] if text.startswith("(") and len(self.passes) > 1 else text
 
     def run(self, module: Module, context: Context) -> Module:
         for child in self.passes:

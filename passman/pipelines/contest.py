@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from passman.base import Pass
 from passman.clusters import ClusterError, Cost
+from passman.context import Context
 from passman.ir import Module
 from passman.remarks import Reason, Remark
 from passman.results import PassError, Record
 from passman.wording import short_device
-
-if TYPE_CHECKING:
-    from passman.manager import Context
 
 CHOSEN = Reason("chosen", "{candidate} was kept: {how} {after:.3g} ms a step, against {before:.3g} without it")
 NOT_CHEAPER = Reason(

@@ -11,12 +11,12 @@ from typing import Any
 import attrs
 
 from passman import options, registry
-from passman.base import Pass
+from passman.base import Pass, name_of, remember
 from passman.ir import UsageError
 from passman.ir.errors import suggest
 from passman.pipelines.adapting import as_pass, pass_class
 from passman.pipelines.combinators import Group, Sequence
-from passman.pipelines.syntax import MAX_NESTING, SEQUENCE, Spec, parse
+from passman.syntax import MAX_NESTING, SEQUENCE, Spec, parse
 
 FORMAT_VERSION = 1
 
@@ -57,7 +57,7 @@ class _Loader:
     def _found(self, spec: Spec, found: Any, name: str, package: str) -> Pass:
         if not callable(found):
             return attrs.evolve(self, package=package)._included(attrs.evolve(spec, name=name), found)
-        registry.remember(cls := pass_class(found), name)
+        remember(cls := pass_class(found), name)
         return self._instance(spec, cls)
 
     def _instance(self, spec: Spec, cls: type[Pass]) -> Pass:
@@ -134,7 +134,7 @@ def _override(pipeline: Pass, dotted: str, value: Any, owner: str) -> Pass:
     seen: set[str] = set()
 
     def visit(pass_: Pass) -> Pass:
-        names = {pass_.name, registry.name_of(type(pass_))}
+        names = {pass_.name, name_of(type(pass_))}
         seen.update(names)
         if isinstance(pass_, Group):
             pass_ = attrs.evolve(pass_, passes=map(visit, pass_.passes))

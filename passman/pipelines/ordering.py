@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from passman.base import Pass, Property
+from passman.base import Pass
 from passman.ir import Module, UsageError
 from passman.pipelines.combinators import BestOf, Group
+from passman.properties import Property
 
 
 def check_order(pass_: Pass, module: Module, provided: frozenset[Property] = frozenset()) -> frozenset[Property]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from passman import ir
 from passman.ir import index
+from passman.ir.traits import families
 from passman.placement.traits import inspected_callee
 
 
@@ -60,7 +61,7 @@ def lay_out(module: ir.Module, graph: ir.Graph) -> Layout:
 def _import_order(graph: ir.Graph) -> index.Ids:
     from passman.placement import kernels
 
-    return kernels.import_order(index.edges(graph), index.is_op(graph, index.BACK_EDGE_OPS))
+    return kernels.import_order(index.edges(graph), index.is_op(graph, families.BACK_EDGES))
 
 
 class _Isolation:

@@ -8,13 +8,13 @@ import attrs
 import numpy as np
 
 from passman import ir
-from passman.base import Property
 from passman.ir import index
 from passman.placement.assignment import CallSite, Solution, solve, unanimous
 from passman.placement.explaining import Explainer
 from passman.placement.limits import Target, target_of
 from passman.placement.sites import MAX_SITES, sites_of, sole_device
 from passman.placement.steps import Conflict, PlacementError, Step
+from passman.properties import Property
 
 PLACED = Property("placed", lambda module: all(pin.is_full for pin in index.devices(module.graph).values), "place")
 

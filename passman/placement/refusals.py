@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from passman import ir
-from passman.ir import calls, index
+from passman.ir import calls, directives, index
 from passman.ir.steps import needed_by
 from passman.placement.placer import place
 from passman.placement.steps import Conflict
@@ -54,11 +54,11 @@ def _callees(body: ir.Body, node: ir.Node) -> list[str]:
 
 def depends_on_device_type(body: ir.Body, node: ir.Node) -> bool:
     """Whether the code that a call runs is compiled or selected for its type of device."""
-    if node.attrs.get("_XlaMustCompile") or (node.op in calls.CASES and body.graph[node.inputs[0]].op == "DeviceIndex"):
+    if directives.must_compile(node) or (node.op in calls.CASES and body.graph[node.inputs[0]].op == "DeviceIndex"):
         return True
     functions = body.module.functions
     return any(is_made_for_a_device(functions[name]) for name in calls.callees(body.module, node) if name in functions)
 
 
 def is_made_for_a_device(function: ir.Function) -> bool:
-    return any(map(function.attrs.get, ("_XlaMustCompile", "api_implements", "experimental_api_implements")))
+    return bool(function.attrs.get(directives.XLA_MUST_COMPILE) or directives.interface(function.attrs))

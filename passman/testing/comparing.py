@@ -16,7 +16,7 @@ import numpy as np
 from passman.comparing import rounding
 from passman.comparing.outcomes import THE_STEP
 from passman.comparing.worker import one_line
-from passman.ir import Module, index, sequencing, traits
+from passman.ir import Module, directives, index, sequencing
 from passman.ir.traits import Trait
 from passman.testing import tensorflow_runs
 from passman.testing.inputs import Inputs
@@ -92,7 +92,7 @@ class Comparison:
                 return found
         expected = tensorflow_runs.traces(before, variations)
         found = self._among(zip(cases, expected, tensorflow_runs.traces(after, variations, before), strict=True))
-        if found or not (is_compiled(after) and any("api_implements" in f.attrs for f in after.functions.values())):
+        if found or not (is_compiled(after) and any(directives.interface(f.attrs) for f in after.functions.values())):
             return found
         # Only Grappler swaps in an alternative. Where it changes the original's answers too, that is its own fault.
         usual, actual = (tensorflow_runs.traces(m, variations, before, with_grappler=True) for m in (before, after))
@@ -227,11 +227,11 @@ class _Trial:
 
 
 def is_compiled(module: Module) -> bool:
-    return any("_XlaMustCompile" in index.attribute_names(body.graph) for body in module.bodies())
+    return any(directives.XLA_MUST_COMPILE in index.attribute_names(body.graph) for body in module.bodies())
 
 
 def _has(module: Module, trait: Trait) -> bool:
-    return any(traits.mask(body.graph, trait).any() for body in module.bodies())
+    return any(index.with_trait(body.graph, trait).any() for body in module.bodies())
 
 
 def _has_order(module: Module) -> bool:

@@ -12,7 +12,7 @@ from passman import ir
 from passman.evaluation import Array
 from passman.ir import DType, Module, Node, Shape, Signature, steps
 from passman.ir.errors import suggest
-from passman.ir.ops import VARIABLES
+from passman.ir.traits.families import VARIABLES
 from passman.testing.outcome import Unsupported
 from passman.testing.values import BAD_IDS, ORDINARY, OTHER_BATCH, make_up
 

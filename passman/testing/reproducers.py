@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from passman import ir, registry
-from passman.base import Pass
+from passman.base import Pass, name_of
 from passman.evaluation import Array
 from passman.ir.formats.staging import staged
 from passman.pipelines.combinators import Group
-from passman.pipelines.printing import value_to_text
+from passman.syntax import value_to_text
 from passman.testing.checks import CHECKS, CLUSTER
 from passman.testing.failure import Failure
 
@@ -83,7 +83,7 @@ def _quoted(text: str) -> str:
 
 def _source(pass_: Pass) -> tuple[str, str] | None:
     """The file of a pass that is not installed, and its name there."""
-    cls, name = type(pass_), registry.name_of(type(pass_))
+    cls, name = type(pass_), name_of(type(pass_))
     file, _, member = name.rpartition(":")
     if file.endswith(".py"):
         return file, member
@@ -99,6 +99,6 @@ def _spelling(pass_: Pass, source: tuple[str, str] | None, folder: Path) -> str:
         return repr(str(pass_))
     file, member = source
     relative = Path(os.path.relpath(Path(file).resolve(), folder)).as_posix()
-    options = str(pass_).removeprefix(value_to_text(registry.name_of(type(pass_))))
+    options = str(pass_).removeprefix(value_to_text(name_of(type(pass_))))
     rest = json.dumps(f"/{relative}:{member}", ensure_ascii=False)[1:] + options
     return "f" + repr('"{HERE}' + rest.replace("{", "{{").replace("}", "}}"))

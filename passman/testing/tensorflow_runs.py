@@ -19,11 +19,10 @@ from passman.comparing import outcomes
 from passman.comparing.programs import Program, SessionOptions, program_of
 from passman.comparing.worker import START_SECONDS, Worker, WorkerError, one_line
 from passman.evaluation import Array
-from passman.ir import Attrs, Editor, Module, OpDef, Value, sequencing
-from passman.ir.ops import VARIABLES
+from passman.ir import Attrs, Editor, Module, OpDef, Value, directives, sequencing
 from passman.ir.steps import needed_by
+from passman.ir.traits.families import VARIABLES
 from passman.testing.inputs import Inputs, variable_name
-from passman.testing.legality import MARK
 from passman.testing.outcome import Outcome, Ruling, RunError, Trace, Unsupported
 
 _PLAIN = SessionOptions(optimizers=(), threads=1)  # Grappler's faults are not the pass's
@@ -181,9 +180,9 @@ def _call(method: str, *arguments: object, is_reference: bool = False) -> Any:
 def _prepare(edit: Editor, log: Path | None) -> None:
     """Print to a file, and drop the marks of XLA clusters, which are only for inspection."""
     for node in edit.body:
-        if MARK in node.attrs:
+        if directives.XLA_CLUSTER in node.attrs:
             op = "IdentityN" if node.op == "XlaOptimizationBarrier" else node.op  # only XLA has a kernel for it
-            edit.update(node, op=op, attrs=node.attrs.without(MARK))
+            edit.update(node, op=op, attrs=node.attrs.without(directives.XLA_CLUSTER))
         if node.op == "PrintV2" and log:
             edit.update(node, attrs=node.attrs | {"output_stream": f"file://{log}"})
 

@@ -7,7 +7,7 @@ import attrs
 from passman import ir
 from passman.comparing.hard_inputs import hard_inputs
 from passman.ir import Module, Node, calls, index
-from passman.ir.sequencing import CONTROL_FLOW
+from passman.ir.traits.families import CONTROL_FLOW
 from passman.testing.inputs import Inputs
 from passman.testing.values import BAD_IDS, IN_RANGE, ORDINARY, OTHER_BATCH, OVERFLOWING
 

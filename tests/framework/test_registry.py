@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import passman
-from passman import UsageError, registry
+from passman import UsageError, base, registry
 from passman.cli import main
 
 GOOD = '''
@@ -29,6 +30,12 @@ TEXT, LIST, FILE, JUNK = "tidy, prune", [tidy, "prune"], Path(__file__).with_nam
 '''
 
 
+def forget_plugins():
+    importlib.invalidate_caches()
+    for cached in (registry._entry_points, registry.plugins, registry.load_file):
+        cached.cache_clear()
+
+
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Put a package on the path as pip would leave it."""
@@ -43,13 +50,13 @@ def install(tmp_path, monkeypatch):
         )
         (info / "entry_points.txt").write_text("".join(sections))
         sys.modules.pop(package, None)
-        registry.refresh()
+        forget_plugins()
 
     with monkeypatch.context() as patch:
         patch.syspath_prepend(tmp_path)
-        patch.setattr(registry, "_names", {})
+        patch.setattr(base, "_names", {})
         yield install
-    registry.refresh()
+    forget_plugins()
 
 
 def listed(*names):

@@ -12,8 +12,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from passman import ir
-from passman.ir import Attrs, DType, FuncRef, Function, Graph, Module, Node, Shape, Signature, Tensor, Value, facts
+from passman.ir import (
+    Attrs,
+    DType,
+    FuncRef,
+    Function,
+    Graph,
+    Module,
+    Node,
+    Shape,
+    Signature,
+    Tensor,
+    Value,
+    facts,
+    traits,
+)
 from passman.ir.inference import MAX_CALL_DEPTH, Fact, infer, infer_step, rule, table
+from passman.ir.traits import Trait
 from passman.ir.wire import schema
 
 F32, I32, BOOL = DType.FLOAT32, DType.INT32, DType.BOOL
@@ -266,10 +281,12 @@ def test_a_switch_merge_loop_widens_only_what_changes():
 
 
 def test_every_rule_fits_a_real_op():
-    assert [name for name in table.rules | table.folders if not facts.op(name)] == []
-    assert table.folders.keys() <= table.rules.keys()
+    assert [name for name in table.rules | table.folders if not facts.op(name)] == [table.ANY_ELEMENTWISE]
+    assert table.folders.keys() <= table.rules.keys() | traits.ops_with(Trait.ELEMENTWISE)
     for name, registered in (*table.rules.items(), *table.folders.items()):
-        inspect.signature(registered).bind(name, *facts.op(name).inputs)  # a mismatch would only give unknown
+        inspect.signature(registered).bind(
+            name, *(facts.op(name) or facts.op("Add")).inputs
+        )  # a mismatch would only give unknown
 
 
 ODD_SOURCES = [

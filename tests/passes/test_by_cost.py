@@ -8,6 +8,7 @@ from tensorflow_runs import run_step
 import passman
 from passman import ir, registry
 from passman.clusters.virtual import Hardware, Profile, Rate, VirtualCluster
+from passman.ir import directives
 from passman.passes.xla import marks
 
 RANDOM = np.random.default_rng(0)
@@ -172,7 +173,7 @@ def test_the_cluster_chooses_the_implementation(seconds, code):
 def test_an_xla_cluster_is_cut_at_an_op_that_it_slows_down():
     module, codes = decide("decluster-by-cost", machine(depthwise=1.0))
     assert "slower-compiled" in codes
-    assert marks.xla_cluster(module.graph["filling"]) is None
+    assert directives.xla_cluster(module.graph["filling"]) is None
     assert [sum(node.op == "Tanh" for node in nodes) for nodes in marks.xla_clusters(module.graph).values()].count(
         5
     ) == 2

@@ -11,7 +11,7 @@ from support import run
 from passman import ir
 from passman.ir import variables
 from passman.ir.checkpoints import Checkpoint
-from passman.ir.ops import VARIABLES
+from passman.ir.traits.families import VARIABLES
 
 tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1

@@ -10,8 +10,8 @@ from xla import programs
 
 import passman
 from passman import ir
+from passman.ir.dataflow.liveness import liveness
 from passman.passes.mark_for_compilation import MarkForCompilation
-from passman.passes.xla.deadness import liveness
 
 oracle = pytest.importorskip("tf_oracle")
 

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from passman import ir
+from passman.ir import facts
 from passman.passes.xla.strict import tested
 
 tf = pytest.importorskip("tensorflow")
 raw = tf.raw_ops
 
+TESTED = {name: typings for name in facts.op_names() if (typings := tested.typings(name))}
 UNARY = """Abs Atan Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity IsFinite IsInf IsNan L2Loss LeakyRelu LogSoftmax
     Neg OnesLike PreventGradient Rank Relu Relu6 Round Selu Shape Sigmoid Sign Sin Sinh Size Snapshot Softmax Softplus
     Softsign Square StopGradient Tan Tanh ZerosLike"""
@@ -67,9 +69,7 @@ def recipes(x, y, ids):
         "BiasAddGrad": lambda name: op(name, x),
         "BroadcastTo": lambda name: op(name, x, [2, 4, 8]),
         "BroadcastArgs BroadcastGradientArgs": lambda name: op(name, tf.shape(x, dtype), tf.shape(y[:1], dtype)),
-        "Cast": lambda name: [
-            op(name, x, DstT=target.value) for (target,) in tested.TESTED["Const"] if target != dtype
-        ],
+        "Cast": lambda name: [op(name, x, DstT=target.value) for (target,) in TESTED["Const"] if target != dtype],
         "ClipByValue": lambda name: op(name, x, tf.cast(-1, dtype), tf.cast(2, dtype)),
         "ConcatV2": lambda name: op(name, [x, y], 1),
         "Const": lambda name: tf.constant(np.arange(3).astype(dtype.name)),
@@ -182,7 +182,7 @@ def untyped(x, y):
 
 
 def is_listed(name, dtype):
-    return any(typing[:1] == (ir.DType(dtype.name),) for typing in tested.TESTED[name])
+    return any(typing[:1] == (ir.DType(dtype.name),) for typing in TESTED[name])
 
 
 def everything(variables, x, y, ids):
@@ -248,4 +248,4 @@ def test_the_table_lists_nothing_that_was_not_compared():
     for dtype in DTYPES:
         module = ir.from_bytes(programs(dtype)[1].graph.as_graph_def().SerializeToString())
         compared |= {(node.op, tested.typing(node)) for node in module.graph}
-    assert {(name, typing) for name, typings in tested.TESTED.items() for typing in typings} - compared == set()
+    assert {(name, typing) for name, typings in TESTED.items() for typing in typings} - compared == set()

@@ -9,20 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from passman.ir import traits
 from passman.ir.inference.fact import Array, Fact, Unknown
 from passman.ir.inference.rules.dimensions import broadcast, common
-from passman.ir.inference.table import Op, Result, folder, rule
+from passman.ir.inference.table import ANY_ELEMENTWISE, Op, Result, folder, rule
+from passman.ir.traits import Trait
 from passman.ir.types import DType
 
 
 @rule(
-    "Abs Acos Acosh Angle Asin Asinh Atan Atanh BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1 BesselK0",
-    "BesselK0e BesselK1 BesselK1e BesselY0 BesselY1 Bucketize Cast Ceil ComplexAbs Conj Cos Cosh Dawsn Digamma Elu Erf",
-    "Erfc Erfinv Exp Expint Expm1 Floor FresnelCos FresnelSin Imag Inv Invert IsFinite IsInf IsNan LeakyRelu Lgamma",
-    "Log Log1p LogicalNot Ndtri Neg PopulationCount Real Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign Sin",
-    "Sinh Softplus Softsign Spence Sqrt Square Tan Tanh ClipByValue Dequantize QuantizeAndDequantize",
+    "Angle ComplexAbs Conj Imag Real ClipByValue DataFormatDimMap Dequantize QuantizeAndDequantize",
     "QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 FakeQuantWithMinMaxArgs",
-    "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel DataFormatDimMap",
+    "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
 )
 def _unary(op: Op, x: Fact, *parameters: Fact) -> Result:
     return x.shape
@@ -48,14 +46,9 @@ def _add_n(op: Op, *inputs: Fact) -> Result:
     return common(x.shape for x in inputs)
 
 
-@rule(
-    "Add AddV2 Atan2 Betainc BitwiseAnd BitwiseOr BitwiseXor Complex Div DivNoNan FloorDiv FloorMod Greater",
-    "GreaterEqual Igamma IgammaGradA Igammac LeftShift Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul",
-    "MulNoNan NextAfter Polygamma Pow RandomGammaGrad RealDiv RightShift SelectV2 SquaredDifference Sub TruncateDiv",
-    "TruncateMod Xdivy Xlog1py Xlogy Zeta",
-)
+@rule(ANY_ELEMENTWISE, "Complex")
 def _broadcasting(op: Op, *inputs: Fact) -> Result:
-    return broadcast(*(x.dims for x in inputs))
+    return broadcast(*(x.dims for x in inputs)) if inputs[1:] else inputs[0].shape
 
 
 @rule("Equal NotEqual")
@@ -115,23 +108,15 @@ _EXACT: Mapping[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "TruncateDiv": _truncating_divide,
 }
-# Those that every device rounds in the same way.
-_ROUNDED: Mapping[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "AddV2": np.add,
-    "Ceil": np.ceil,
-    "Floor": np.floor,
-    "Mul": np.multiply,
-    "Neg": np.negative,
-    "RealDiv": np.divide,
-    "Sub": np.subtract,
-}
 
 
-@folder(*_EXACT, *_ROUNDED)
+@folder(*_EXACT, *traits.ops_with(Trait.IEEE) & traits.ops_with(Trait.ELEMENTWISE))
 def _arithmetic(op: Op, *inputs: Fact) -> Result:
     if inputs[0].dtype and inputs[0].dtype.is_float:
-        return _normal(_ROUNDED[op.name](*(_normal(x.array) for x in inputs)))
+        known = traits.of(op.name)
+        if not (known.compute and Trait.IEEE in known.flags):  # devices may round it differently
+            raise Unknown
+        return _normal(known.compute(*(_normal(x.array) for x in inputs)))
     operands, compute = np.broadcast_arrays(*(x.cells for x in inputs)), _EXACT[op.name]
     rows = zip(*(operand.ravel().tolist() for operand in operands), strict=True)
     return np.array([None if None in row else compute(*row) for row in rows], object).reshape(operands[0].shape)

@@ -9,16 +9,13 @@ from typing import Any
 
 import attrs
 
-from passman.ir import Attrs, FuncRef, Function, Module, Node, calls, index
+from passman.ir import Attrs, FuncRef, Function, Module, Node, calls, directives, index
 from passman.ir.graph import NO_DEVICE
 from passman.passes.rewriting.naming import named_by_content
 from passman.passes.xla.encapsulation.invariants import bypass_loops, read_invariants
-from passman.passes.xla.marks import ALREADY_CLUSTERED, CLUSTER
 
 _LOWER = "_lower_using_switch_merge"  # Grappler would obey it even here, and XLA has no kernel for Enter
-_PLACING = (CLUSTER, ALREADY_CLUSTERED, "_class", _LOWER)
-# Grappler may swap a function that has these for another, or the loader may look for its partner.
-_INTERFACE = ("api_implements", "api_preferred_device", "forward_function_name", "backward_function_name")
+_PLACING = (directives.XLA_CLUSTER, directives.XLA_ALREADY_CLUSTERED, "_class", _LOWER)
 
 
 class Bodies:
@@ -68,14 +65,16 @@ class Bodies:
             nodes.append(attrs.evolve(node, op=op, attrs=values, device=NO_DEVICE))
         graph = function.graph.with_same_edges(nodes=tuple(nodes), exports={})
         definition = attrs.evolve(function.definition, name=name)
-        return Function(definition, graph, function.attrs.without(*_INTERFACE), function.origin)
+        return Function(definition, graph, function.attrs.without(*directives.SWAPPING), function.origin)
 
     def _unfit_for_xla(self) -> list[str]:
         """The functions that need a twin. On a named device, Grappler fuses ops into some that XLA rejects."""
         found: dict[str, None] = {}
         for name in calls.bottom_up(self.module):
             graph = self.module.functions[name].graph
-            is_marked = any(CLUSTER in node.attrs or _LOWER in node.attrs for node in index.forms(graph).values)
+            is_marked = any(
+                directives.XLA_CLUSTER in node.attrs or _LOWER in node.attrs for node in index.forms(graph).values
+            )
             is_placed = is_marked or any(index.devices(graph).values)
             calls_one = not found.keys().isdisjoint(calls.call_graph(self.module)[name])
             if is_placed or calls_one or read_invariants(self.module.body(name)):

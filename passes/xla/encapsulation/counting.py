@@ -7,20 +7,10 @@ from __future__ import annotations
 
 from passman.ir import Body, DType, Module, analysis, calls, index
 from passman.ir.index import Mask
+from passman.ir.traits import families
 
-_ARITHMETIC = {
-    "Add",
-    "AddV2",
-    "Sub",
-    "Identity",
-    "LogicalAnd",
-    "Less",
-    "LessEqual",
-    "Greater",
-    "GreaterEqual",
-    "NotEqual",
-}
-_SOURCES = {"_Arg", "Const", "Enter", "Merge", "Switch"}
+_ARITHMETIC = families.ADDITIONS | families.COMPARISONS | {"Sub", "LogicalAnd"} | {"Identity"}
+_SOURCES = families.CONTROL_FLOW | {"_Arg", "Const"}
 
 
 def counters(body: Body) -> Mask:

@@ -10,14 +10,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, analysis, calls, index, steps, walks
+from passman.ir import Body, Graph, Node, analysis, calls, index, steps, traits, walks
+from passman.ir.dataflow.frames import in_loop
 from passman.ir.index import Ids, Mask
-from passman.ir.ops import VARIABLES
+from passman.ir.traits import Trait, families
+from passman.ir.traits.families import VARIABLES
 from passman.passes.xla import masks, ops
 from passman.passes.xla.partitions import Arcs, combined, reached_by
-
-_ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
-_VARIABLE_READS = frozenset({"ReadVariableOp", "ResourceGather", "VarIsInitializedOp", "VariableShape"})
 
 
 @analysis
@@ -40,16 +39,16 @@ def after_inner_feeds(graph: Graph) -> Ids:
 
 def exported_accesses(body: Body) -> Mask:
     """Exported reads and writes of variables. Loaders look at the ops themselves, not just at their names."""
-    accesses: Mask = index.kinds(body.graph).map(lambda node: node.op in _VARIABLE_READS or changes_variable(node))
+    accesses: Mask = index.kinds(body.graph).map(lambda node: _reads(node) or changes_state(node))
     return accesses & index.mask(body.graph, body.graph.exported)
 
 
-def needs(body: Body, in_loop: Mask) -> Ids:
+def needs(body: Body) -> Ids:
     """Numbers that are equal for nodes which may always run together, and 0 for those that nothing runs."""
     graph, edges = body.graph, index.edges(body.graph)
     fed, order = masks.feeds(graph), index.order(graph)[::-1]
     backwards = Arcs(edges.in_start, edges.source)
-    fetchable = (index.mask(graph, graph.roots) | (np.diff(edges.out_start) == 0)) & ~in_loop
+    fetchable = (index.mask(graph, graph.roots) | (np.diff(edges.out_start) == 0)) & ~in_loop(graph)
 
     # A fed node hides its inputs from its readers, and is an entry point of its own for when it is not fed.
     teams = [_ids(graph, signature.roots) for signature in graph.signatures.values()]
@@ -86,7 +85,7 @@ def _tap_teams(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> tu
     varies = walks.downstream(edges, fed | effects)
     exact = taps & (~varies | _before_initializers(graph, walks.downstream(edges, fed), fed))
     widened = is_main & np.isin(demand, demand[taps & ~exact])
-    widened &= taps | ~index.is_op(graph, set(ops.LIST_MAKERS))  # a list must stay in one piece with its readers
+    widened &= taps | ~index.is_op(graph, families.LIST_MAKERS)  # a list must stay in one piece with its readers
     seeds = np.concatenate([everyone[exact], edges.source[waits], everyone[widened]])
     teams = [everyone[exact], len(graph) + edges.target[waits], 2 * len(graph) + demand[widened]]
     return seeds, np.concatenate(teams)
@@ -111,7 +110,7 @@ def _forwards(graph: Graph) -> Arcs:
 def _before_initializers(graph: Graph, follows_a_feed: Mask, fed: Mask) -> Mask:
     """What computes a variable's first value from a feed. It may run while other variables have no value yet."""
     edges = index.edges(graph)
-    assigns = np.flatnonzero(index.is_op(graph, _ASSIGNMENTS))
+    assigns = np.flatnonzero(index.is_op(graph, families.ASSIGNMENTS))
     variable = edges.source[edges.in_start[assigns]]
     first = np.zeros(len(graph), np.bool_)
     first[assigns[~np.isin(variable, variable[~follows_a_feed[assigns]])]] = True
@@ -119,11 +118,16 @@ def _before_initializers(graph: Graph, follows_a_feed: Mask, fed: Mask) -> Mask:
 
 
 def _has_lasting_effects(body: Body, node: Node) -> bool:
-    return node.op not in _VARIABLE_READS | VARIABLES | ops.STATEFUL_RANDOM and calls.has_effects(body.module, node)
+    return not (_reads(node) or node.op in VARIABLES | ops.STATEFUL_RANDOM) and calls.has_effects(body.module, node)
 
 
-def changes_variable(node: Node) -> bool:
-    return node.op in ops.WRITES or node.op in ops.MODIFIES or node.op.startswith(ops.MODIFYING_PREFIXES)
+def _reads(node: Node) -> bool:
+    return traits.has(node.op, Trait.READS_VARIABLE)
+
+
+def changes_state(node: Node) -> bool:
+    """Whether it writes a variable, or another resource that XLA knows: a stack, an array or a generator's state."""
+    return traits.has(node.op, Trait.WRITES_VARIABLE) or node.op in ops.WRITES or node.op in ops.MODIFIES
 
 
 def _ids(graph: Graph, names: Iterable[str]) -> Ids:

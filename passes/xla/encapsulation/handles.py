@@ -8,10 +8,11 @@ from collections.abc import Hashable, Mapping
 import attrs
 
 from passman.ir import Body, DType, Module, Node, Value, analysis, calls
+from passman.ir.traits import families
 from passman.passes.xla import ops
 from passman.passes.xla.callers import callers_first
 
-_FIRST_INPUT = ops.ENTERS | ops.SWITCHES | {"Identity", "StopGradient"}
+_FIRST_INPUT = families.ENTERS | families.SWITCHES | {"Identity", "StopGradient"}
 
 
 def handed_on(node: Node, port: int) -> Value | None:

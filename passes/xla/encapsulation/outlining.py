@@ -11,9 +11,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from passman.ir import Attrs, Body, DType, FuncRef, Function, Graph, Node, Shape, Value, calls, index
+from passman.ir import Attrs, Body, DType, FuncRef, Function, Graph, Node, Shape, Value, calls, directives, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.inference import infer
+from passman.ir.traits import families
 from passman.passes.rewriting import hazards
 from passman.passes.xla import ops
 from passman.passes.xla.encapsulation import spares
@@ -21,7 +22,7 @@ from passman.passes.xla.encapsulation.bodies import Bodies
 from passman.passes.xla.encapsulation.handles import handed_on, handles
 from passman.passes.xla.encapsulation.literals import literals
 from passman.passes.xla.encapsulation.pieces import Piece
-from passman.passes.xla.marks import MUST_COMPILE, without_xla_clusters
+from passman.passes.xla.marks import without_xla_clusters
 from passman.passes.xla.partitions import NONE
 
 _SHAPES = "_output_shapes"
@@ -83,7 +84,7 @@ class _Caller:
             "f": FuncRef(callee.define(results, bodies)),
         }
         if is_compiled:
-            values[MUST_COMPILE] = True
+            values[directives.XLA_MUST_COMPILE] = True
         if results:
             values[_SHAPES] = tuple(map(self._visible_shape, results))
         waits = tuple(dict.fromkeys([*callee.waits, *(self._witness(alias) for alias in callee.aliases)]))
@@ -136,7 +137,7 @@ class _Caller:
 
     def _witness(self, alias: Value) -> str:
         """A node to wait for in place of a handle that is not passed. A `Switch` is alive even if its output is not."""
-        is_switch = self.graph[alias].op in ops.SWITCHES
+        is_switch = self.graph[alias].op in families.SWITCHES
         return self._identity(alias, f"{alias.node}/taken", ()).name if is_switch else alias.node
 
     def _identity(self, handle: Value, name: str, controls: tuple[str, ...]) -> Node:

@@ -13,7 +13,7 @@ import numpy as np
 from passman.ir import Body, Module, Node, analysis, calls, index, walks
 from passman.ir.index import Mask
 from passman.passes.xla import masks
-from passman.passes.xla.encapsulation.entries import changes_variable
+from passman.passes.xla.encapsulation.entries import changes_state
 from passman.passes.xla.encapsulation.unfed import optional_placeholders
 
 _ByBody = Mapping[str | None, Mask]
@@ -35,7 +35,7 @@ def _after_writes(module: Module) -> _ByBody:
     exposed: dict[str | None, Mask] = {}
     for body in map(module.body, [*calls.bottom_up(module), None]):
         graph, function = body.graph, body.function
-        writes = index.kinds(graph).map(changes_variable) | masks.runs_any(body, writers)
+        writes = index.kinds(graph).map(changes_state) | masks.runs_any(body, writers)
         if not writes.any():
             continue
         if function:  # its targets always run

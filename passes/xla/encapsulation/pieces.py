@@ -10,17 +10,18 @@ import attrs
 import numpy as np
 
 from passman import Reason, Remark
-from passman.ir import Body, DeviceName, DType, Graph, Node, calls, index
+from passman.ir import Body, DeviceName, DType, Graph, Node, calls, directives, index
+from passman.ir.dataflow.frames import frames
+from passman.ir.dataflow.liveness import liveness
+from passman.ir.directives import xla_cluster
 from passman.ir.graph import NO_DEVICE
 from passman.ir.index import Ids, Mask
-from passman.passes.xla import lists, masks, ops
-from passman.passes.xla.cycle_graph import OUTSIDE, frames
-from passman.passes.xla.deadness import liveness
+from passman.ir.traits import Trait, families
+from passman.passes.xla import lists, masks
 from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
 from passman.passes.xla.encapsulation import counting, entries, partial, spares, vetting
 from passman.passes.xla.encapsulation.handles import handles
 from passman.passes.xla.encapsulation.literals import large_literals, literals
-from passman.passes.xla.marks import COMPILE, xla_cluster
 from passman.passes.xla.partitions import NONE, Arcs, combined, runs, stages, strong_components
 
 UNUSED = Reason("unused", "stays outside {cluster}: no entry point needs it")
@@ -32,8 +33,6 @@ OPTIONAL_WRITE = Reason("optional-write", "stays outside {cluster}: compiled, it
 OPTIONAL_FEED = Reason("optional-feed", "stays outside {cluster}: compiled, it could need a feed that a fetch does not")
 FRAMES = Reason("tangled-loops", "stays outside {cluster}: the loops of this graph do not nest properly")
 CYCLE = Reason("cycle-split", "{cluster} becomes several calls: a path leaves it and comes back")
-
-_NO_WORK = frozenset({"Const", "Identity", "IdentityN", "NoOp", "ReadVariableOp", "VarIsInitializedOp"})
 
 
 @attrs.frozen
@@ -101,7 +100,7 @@ class Division:
             self._refuse(FRAMES, self._is_member)
             return self._cluster
         order = np.argsort(-component).astype(np.int32)
-        needs = entries.needs(self.body, (frame != OUTSIDE) & ~index.is_op(graph, ops.EXITS))
+        needs = entries.needs(self.body)
         self._refuse(UNUSED, needs == 0)
         group = self._by_device(
             combined(self._cluster, needs, entries.after_inner_feeds(graph), frame, liveness(graph).ids)
@@ -123,7 +122,7 @@ class Division:
         graph = self.body.graph
         seen = index.mask(graph, [*graph.exported, *lists.given_to_caller(self.body)])
         loose = np.zeros(len(graph), np.bool_)
-        for users in lists.families(self.body):
+        for users in lists.sharing_groups(self.body):
             loose[users] = seen[users].any() or (piece[users] != piece[users[0]]).any()
         return loose
 
@@ -131,9 +130,9 @@ class Division:
         """An XLA cluster that was marked below the minimum size is still wanted, but no fragment of it."""
         graph = self.body.graph
         piece, cluster = piece + 1, self._cluster + 1
-        works = ~index.is_op(graph, _NO_WORK)
+        works = ~(index.with_trait(graph, Trait.NO_WORK) | index.is_op(graph, {"ReadVariableOp", "VarIsInitializedOp"}))
         insists = index.forms(graph).map(
-            lambda node: node.attrs.get(COMPILE) is True or bool(calls.callees(self.body.module, node))
+            lambda node: node.attrs.get(directives.XLA_COMPILE) is True or bool(calls.callees(self.body.module, node))
         )
         size = np.bincount(piece, works * np.where(insists, self.min_size, 1))[piece]
         return np.asarray(size >= np.bincount(cluster, works)[cluster].clip(1, self.min_size))
@@ -185,8 +184,8 @@ def _with_frames(graph: Graph) -> Arcs:
     TensorFlow finishes no iteration until every `Enter` has run, whichever of them an `Exit` reads.
     """
     edges, loops = index.edges(graph), frames(graph)
-    forward = ~index.is_op(graph, index.BACK_EDGE_OPS)[edges.source]
-    enters, exits = (np.flatnonzero(index.is_op(graph, names)) for names in (ops.ENTERS, ops.EXITS))
+    forward = ~index.is_op(graph, families.BACK_EDGES)[edges.source]
+    enters, exits = (np.flatnonzero(index.is_op(graph, names)) for names in (families.ENTERS, families.EXITS))
     tails = np.concatenate([edges.source[forward], enters, len(graph) + loops.of_node[exits]])
     heads = np.concatenate([edges.target[forward], len(graph) + loops.of_node[enters], exits])
     return Arcs.of(len(graph) + len(loops.names), tails, heads)

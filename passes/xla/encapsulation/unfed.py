@@ -14,8 +14,7 @@ import numpy as np
 
 from passman.ir import Body, Graph, Module, Node, Value, calls, index, steps
 from passman.ir.index import Mask
-
-_REQUIRED = frozenset({"Placeholder", "PlaceholderV2"})
+from passman.ir.traits import families
 
 # Sets of placeholders, or of parameters, are the bits of an int. A summary has one for each result of a function.
 _Summaries = Mapping[str, Sequence[int]]
@@ -24,7 +23,7 @@ _Summaries = Mapping[str, Sequence[int]]
 def optional_placeholders(module: Module) -> Mask:
     """A signature says what it needs. In a bare graph, any sink may be fetched with just what it is computed from."""
     graph = module.graph
-    required, optional = index.is_op(graph, _REQUIRED), np.zeros(len(graph), np.bool_)
+    required, optional = index.is_op(graph, families.PLACEHOLDERS), np.zeros(len(graph), np.bool_)
     if signatures := steps.public_signatures(graph).values():
         for signature in signatures:
             declared = index.mask(graph, (value.node for value in signature.inputs.values()))
@@ -81,7 +80,7 @@ class _Sources:
             return ()
         if node.op in calls.WHILES:
             return self._after_loop(node, inputs)
-        if node.op in calls.IFS | calls.CASES:
+        if node.op in calls.BRANCHES:
             branches = (self._call(name, inputs[1:]) for name in names)
             return [inputs[0] | _union(results) for results in zip(*branches, strict=False)]
         return self._call(names[0], inputs) if calls.callee(self._module, node) else ()

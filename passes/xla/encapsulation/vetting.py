@@ -62,7 +62,7 @@ def _compiles(body: Body, node: Node, compilable: set[str]) -> bool:
         return False
     if not compilable.issuperset(calls.callees(body.module, node)):
         return False
-    if node.op in ops.FUNCTIONAL or node.op in body.module.functions:
+    if node.op in calls.FUNCTIONAL or node.op in body.module.functions:
         return True
     device_type = "XLA_GPU_JIT" if node.device.type in ("GPU", "XLA_GPU") else "XLA_CPU_JIT"
     return facts.find_kernel(node.op, node.attrs, device_type) is not None

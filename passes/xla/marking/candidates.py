@@ -8,16 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passman.ir import Body, DeviceName, Graph, Module, Node, analysis, calls, index
+from passman.ir import Body, DeviceName, Graph, Module, Node, analysis, calls, directives, index
 from passman.ir.index import Column, Mask
-from passman.passes.xla import marks, masks, ops
+from passman.ir.traits import families
+from passman.passes.xla import masks
 from passman.passes.xla.constants import constant_nodes
 from passman.passes.xla.marking import reasons
 from passman.passes.xla.marking.compilability import JIT_DEVICES, Compilability
 from passman.passes.xla.marking.policy import Policy
 from passman.remarks import Reason, Remark
-
-_INPUTS = frozenset({"_Arg", "Placeholder", "PlaceholderV2"})
 
 
 class Exclusions:
@@ -48,11 +47,11 @@ class Exclusions:
 
 def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, judge: Compilability) -> Exclusions:
     graph, out = body.graph, Exclusions(len(body.graph))
-    out.add(index.is_op(graph, _INPUTS) | index.mask(graph, graph.feeds), reasons.INPUT)
+    out.add(index.is_op(graph, families.PLACEHOLDERS | {"_Arg"}) | index.mask(graph, graph.feeds), reasons.INPUT)
     out.add(index.is_op(graph, {"_Retval"}), reasons.OUTPUT)
     out.add_each(_by_kind_and_device(body, devices, policy, judge))
     out.add(index.having(graph, "_scoped_allocator") | index.having(graph, "_forward_from"), reasons.SHARED_BUFFER)
-    out.add(index.having(graph, marks.OUTSIDE_COMPILATION), reasons.OUTSIDE_COMPILATION)
+    out.add(index.having(graph, directives.XLA_OUTSIDE_COMPILATION), reasons.OUTSIDE_COMPILATION)
     out.add(masks.forwards_reference(body), reasons.FORWARDS_REFERENCE)
     out.add(_ties_loop_constants(graph), reasons.LOOP_CONSTANTS)
     if (stateful := out.remaining & index.kinds(graph).map(lambda node: _is_stateful(body.module, node))).any():
@@ -69,13 +68,13 @@ def excluded(graph: Graph, policy: Policy) -> Mask:
 
 def is_requested(module: Module, node: Node, policy: Policy) -> bool:
     """Whether a node asks to be compiled, whatever the size of its XLA cluster."""
-    return _wish(module, node) is True or (bool(policy.jit_on) and marks.must_compile(node))
+    return _wish(module, node) is True or (bool(policy.jit_on) and directives.must_compile(node))
 
 
 def _wish(module: Module, node: Node) -> object:
-    wish = node.attrs.get(marks.COMPILE)
+    wish = node.attrs.get(directives.XLA_COMPILE)
     if wish is None and (callee := calls.callee(module, node)) and callee.name in module.functions:
-        return module.functions[callee.name].attrs.get(marks.COMPILE)
+        return module.functions[callee.name].attrs.get(directives.XLA_COMPILE)
     return wish
 
 
@@ -83,7 +82,7 @@ def _by_kind_and_device(
     body: Body, devices: Column[DeviceName], policy: Policy, judge: Compilability
 ) -> Column[Remark | None]:
     def cause(node: Node, device: DeviceName) -> Remark | None:
-        if marks.must_compile(node) and calls.callee(body.module, node):
+        if directives.must_compile(node) and calls.callee(body.module, node):
             return Remark(reasons.ALREADY_COMPILED)
         if _wish(body.module, node) is False:
             return Remark(reasons.OPTED_OUT)
@@ -101,7 +100,7 @@ def _by_kind_and_device(
 
 def _ties_loop_constants(graph: Graph) -> Mask:
     """Each `Identity` on the taken side of a loop's `Switch` that a `Const` waits for."""
-    edges, is_switch = index.edges(graph), index.is_op(graph, ops.SWITCHES)
+    edges, is_switch = index.edges(graph), index.is_op(graph, families.SWITCHES)
     awaited = np.zeros(len(graph), np.bool_)
     if not is_switch.any():
         return awaited

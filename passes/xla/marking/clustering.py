@@ -7,8 +7,8 @@ import numpy as np
 
 from passman.ir import Body, DeviceName, Graph, Node, Tensor, calls, index
 from passman.ir.cycles import CycleError
+from passman.ir.dataflow.frames import frames, spell_path
 from passman.ir.index import Column, Ids, Mask
-from passman.passes.xla.cycle_graph import frames, spell_path
 from passman.passes.xla.marking import reasons
 from passman.passes.xla.marking.candidates import Exclusions, is_requested
 from passman.passes.xla.marking.grouping import Grouping, group_candidates

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 from passman.ir import DType, Module, Node, calls, facts, index
+from passman.ir.dataflow.copies import is_loop_invariant
+from passman.ir.traits import families
 from passman.passes.xla import marks, ops
-from passman.passes.xla.constants import constant_parameters, is_loop_invariant
+from passman.passes.xla.constants import constant_parameters
 from passman.passes.xla.marking import reasons
 from passman.remarks import Reason, Remark
 
 MAX_CALL_DEPTH = 50
 JIT_DEVICES = {"CPU": "XLA_CPU_JIT", "GPU": "XLA_GPU_JIT", "XLA_CPU": "XLA_CPU_JIT", "XLA_GPU": "XLA_GPU_JIT"}
 
-_DATAFLOW = ops.ENTERS | ops.EXITS | ops.MERGES | ops.SWITCHES | index.BACK_EDGE_OPS | {"LoopCond", "_SwitchN"}
+_DATAFLOW = (
+    families.ENTERS
+    | families.EXITS
+    | families.MERGES
+    | families.SWITCHES
+    | families.BACK_EDGES
+    | {"LoopCond", "_SwitchN"}
+)
 _REFUSED = {
     op: reason
     for names, reason in [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from passman.ir import Body, DType, Graph, Node, Value, facts, index
+from passman.ir import Body, DType, Graph, Node, Value, directives, facts, index
 from passman.ir.index import Mask
 from passman.passes.xla import marks, ops
 from passman.passes.xla.constants import constant_nodes
@@ -39,7 +39,7 @@ def add_clones(body: Body, cloned: Mask) -> Graph:
     copies = {node.name: edit.fresh_name(f"{node.name}/declustered") for node in originals}
 
     def inputs_of(node: Node, home: str | None) -> tuple[Value, ...]:
-        is_far = (value.node in copies and marks.xla_cluster(graph[value]) != home for value in node.inputs)
+        is_far = (value.node in copies and directives.xla_cluster(graph[value]) != home for value in node.inputs)
         return tuple(Value(copies[v.node], v.port) if far else v for v, far in zip(node.inputs, is_far, strict=True))
 
     for node in originals:
@@ -47,7 +47,7 @@ def add_clones(body: Body, cloned: Mask) -> Graph:
             attrs.evolve(marks.remove_from_xla_cluster(node), name=copies[node.name], inputs=inputs_of(node, None))
         )
     for user in {user.name: user for node in originals for user in index.users(graph, node.name)}.values():
-        edit.update(user, inputs=inputs_of(user, marks.xla_cluster(user)))
+        edit.update(user, inputs=inputs_of(user, directives.xla_cluster(user)))
     return edit.graph()
 
 

@@ -11,10 +11,10 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from passman.ir import Body, DeviceName, Graph, Module, Node, calls, index
+from passman.ir import Body, DeviceName, Graph, Module, Node, calls, directives, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.index import Column
-from passman.passes.xla import marks, ops
+from passman.passes.xla import marks
 from passman.passes.xla.callers import called
 from passman.passes.xla.marking import reasons
 from passman.passes.xla.marking.candidates import excluded, find_candidates
@@ -29,7 +29,7 @@ RemarkSink: TypeAlias = Callable[[Callable[[], Iterable[Remark]]], None]
 _SMALL_BODY = 100  # nodes
 _UNSEEN = ("_output_shapes", "_user_specified_name", "_class")
 # The ops that hand their functions to TensorFlow's executor, as they are.
-_RUNNERS = ops.FUNCTIONAL | {"BatchFunction", "RemoteCall"}
+_RUNNERS = calls.FUNCTIONAL | {"BatchFunction", "RemoteCall"}
 
 
 def mark(module: Module, policy: Policy, devices: Sequence[DeviceName], remark_lazily: RemarkSink) -> Module:
@@ -121,7 +121,9 @@ def _run_outside(body: Body, cluster: index.Ids) -> list[str]:
         return []
     kinds = index.kinds(body.graph)
     outside = (kinds.values[kind] for kind in np.unique(kinds.ids[cluster == UNCLUSTERED]).tolist())
-    callees = (name for node in outside if not marks.must_compile(node) for name in calls.callees(body.module, node))
+    callees = (
+        name for node in outside if not directives.must_compile(node) for name in calls.callees(body.module, node)
+    )
     return [name for name in callees if name in body.module.functions]
 
 
@@ -154,7 +156,7 @@ def _entry_functions(module: Module) -> list[str]:
         name
         for name, function in module.functions.items()
         if (name in module.exported_functions or name not in called(module))
-        and not function.attrs.get(marks.MUST_COMPILE)
+        and not function.attrs.get(directives.XLA_MUST_COMPILE)
     ]
 
 

@@ -9,8 +9,8 @@ import attrs
 import numpy as np
 
 from passman.ir import index
-from passman.passes.xla.cycle_graph import spell_path
-from passman.passes.xla.deadness import liveness
+from passman.ir.dataflow.frames import spell_path
+from passman.ir.dataflow.liveness import liveness
 from passman.passes.xla.marking import reasons, resources
 from passman.passes.xla.marking.clustering import UNCLUSTERED, Clustering, effective_sizes
 from passman.passes.xla.marking.contraction import ACCELERATOR, ANY, HOST, LIVENESS, SCOPE

@@ -5,12 +5,12 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from passman.ir import Body, DeviceName, DType, Graph, Node, Tensor, index
+from passman.ir import Body, DeviceName, DType, Graph, Node, Tensor, directives, index
 from passman.ir.cycles import Dag
+from passman.ir.dataflow.frames import cycle_graph
+from passman.ir.dataflow.liveness import liveness
 from passman.ir.index import Column, Ids, Mask
 from passman.passes.xla import masks, ops
-from passman.passes.xla.cycle_graph import cycle_graph
-from passman.passes.xla.deadness import liveness
 from passman.passes.xla.marking import contraction, resources
 from passman.passes.xla.marking.contraction import ACCELERATOR, ANY, GROUP, HOST, LIVENESS, NONE_ALLOWED, SCOPE, Groups
 from passman.passes.xla.marking.policy import Policy
@@ -42,7 +42,9 @@ def group_candidates(body: Body, candidates: Mask, devices: Column[DeviceName], 
     traits = np.full((len(dag), 4), ANY, np.int32)
     traits[:count, HOST], traits[:count, ACCELERATOR] = _device_traits(body, devices)
     traits[:count, LIVENESS] = liveness(graph).ids
-    scopes, traits[:count, SCOPE] = _scopes(graph, "_XlaInternalScope" if policy.jit_on else "_XlaScope")
+    scopes, traits[:count, SCOPE] = _scopes(
+        graph, directives.XLA_INTERNAL_SCOPE if policy.jit_on else directives.XLA_SCOPE
+    )
 
     digest = np.full((len(dag), 2), ANY, np.int32)
     groups = Groups(

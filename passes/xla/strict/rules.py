@@ -8,15 +8,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from passman import Reason, Remark
-from passman.ir import Body, DType, Module, Node, analysis, calls, index, rounding, traits, versions, walks
+from passman.ir import Body, DType, Module, Node, analysis, calls, index, rounding, versions, walks
+from passman.ir.dataflow.copies import is_loop_invariant
 from passman.ir.index import Mask
 from passman.ir.inference import Fact, infer
-from passman.ir.traits import Trait
-from passman.passes.xla import masks, ops
-from passman.passes.xla.constants import constant_inputs, constant_parameters, is_loop_invariant
+from passman.ir.traits import Trait, families
+from passman.passes.xla import masks
+from passman.passes.xla.constants import constant_inputs, constant_parameters
 from passman.passes.xla.strict import tested
 from passman.passes.xla.strict.variability import (
-    DATA_SHAPED,
     resizable_accesses,
     self_shaping,
     variability,
@@ -43,7 +43,6 @@ CALLEE = Reason("hazard-in-callee", "it runs function {function!r}, whose node {
 _RANDOM = re.compile("Random|Multinomial|TruncatedNormal|^Rng|^Stateful(Uniform|Standard)|Stochastic|StatelessShuffle")
 _NO_GRADIENT = frozenset({"ResizeNearestNeighbor"})
 _LIST_WRITES = frozenset({"TensorListPushBack", "TensorListSetItem"})
-_NAN_TESTS = frozenset({"IsNan", "IsFinite", "CheckNumerics", "CheckNumericsV2"})
 
 
 def hazards(body: Body, *, untested_ops: bool, random_ops: bool, dynamic_shapes: bool) -> Mapping[str, Remark]:
@@ -108,7 +107,7 @@ def _by_value(body: Body) -> Iterator[tuple[Reason, Mask]]:
         yield LOSES_NAN, _hiding_nan(body) | _float_extremes(body)
         yield (
             THRESHOLD,
-            rounding.before_amplifiers(body) & traits.mask(body.graph, Trait.ROUNDS) & masks.touches_floats(body),
+            rounding.before_amplifiers(body) & index.with_trait(body.graph, Trait.ROUNDS) & masks.touches_floats(body),
         )
 
 
@@ -124,7 +123,9 @@ def _hiding_nan(body: Body) -> Mask:
     )
     if testing - {body.name} or (testing and body.name is not None):
         return sensitive
-    return sensitive & walks.upstream(index.edges(graph), index.is_op(graph, _NAN_TESTS), np.zeros_like(sensitive))
+    return sensitive & walks.upstream(
+        index.edges(graph), index.is_op(graph, families.FINITENESS_TESTS), np.zeros_like(sensitive)
+    )
 
 
 def _may_hide_nan(op: str, dtypes: tested.Typing) -> bool:
@@ -133,17 +134,23 @@ def _may_hide_nan(op: str, dtypes: tested.Typing) -> bool:
 
 @analysis
 def _testing_for_nan(module: Module) -> set[str | None]:
-    return {body.name for body in module.bodies() if any(n.op in _NAN_TESTS for n in index.kinds(body.graph).values)}
+    return {
+        body.name
+        for body in module.bodies()
+        if any(n.op in families.FINITENESS_TESTS for n in index.kinds(body.graph).values)
+    }
 
 
 def _by_shape(body: Body) -> Iterator[tuple[Reason, Mask]]:
     graph, edges, found = body.graph, index.edges(body.graph), variability(body)
     sources = (
-        index.is_op(graph, DATA_SHAPED) | resizable_accesses(body) | masks.runs_any(body, self_shaping(body.module))
+        index.with_trait(graph, Trait.DATA_SHAPED)
+        | resizable_accesses(body)
+        | masks.runs_any(body, self_shaping(body.module))
     )
     yield DYNAMIC_SHAPE, sources | masks.readers(graph, found.shape[edges.source] & (edges.slot != index.CONTROL))
     yield VARYING_CONSTANT, masks.readers(graph, varying_constants(body, found))
-    functional = [graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, ops.BRANCHES_AND_LOOPS)).tolist()]
+    functional = [graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, calls.BRANCHES_AND_LOOPS)).tolist()]
     yield UNSTEADY, index.mask(graph, (node.name for node in functional if not _is_steady(body, node)))
     writes = (graph.nodes[n] for n in np.flatnonzero(index.is_op(graph, _LIST_WRITES)).tolist())
     yield UNEVEN_LIST, index.mask(graph, (node.name for node in writes if _differs_from_the_others(body, node)))

@@ -1,11 +1,14 @@
-"""The ops and dtypes whose compiled answers tests/xla/test_tested_ops.py compares with TensorFlow's own kernels."""
+"""The ops and dtypes whose compiled answers tests/xla/test_tested_ops.py compares with TensorFlow's own kernels.
+
+The elementwise ops are not listed here: see `compiled` in the table of traits.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from passman.ir import DType, Node
+from passman.ir import DType, Node, traits
 
 Typing: TypeAlias = tuple[DType, ...]
 
@@ -13,31 +16,26 @@ _FLOATS = (DType.FLOAT32, DType.FLOAT64)
 _INTEGERS = (DType.INT32, DType.INT64)
 _NUMBERS = (*_FLOATS, *_INTEGERS)
 _ALL = (*_NUMBERS, DType.BOOL)
+_OF_KIND = {"f": _FLOATS, "i": _INTEGERS, "b": (DType.BOOL,)}
 
 _BY_DTYPE = {
-    _ALL: """BroadcastTo ConcatV2 Const Equal ExpandDims Fill GatherNd GatherV2 Identity NotEqual OnesLike Pack Rank
-        Reshape ReverseV2 Select SelectV2 Shape ShapeN Size Slice Snapshot Split SplitV Squeeze StopGradient
-        StridedSlice Tile Transpose Unpack ZerosLike EnsureShape""",
-    _NUMBERS: """Abs Add AddN AddV2 ArgMax ArgMin ClipByValue Cumsum FloorDiv Greater GreaterEqual Less LessEqual
-        MatrixBandPart Max Maximum Min Minimum MirrorPad Mul Neg OneHot Pad PadV2 Prod ScatterNd Sign Square
-        SquaredDifference StridedSliceGrad Sub Sum TensorScatterAdd TopKV2 UnsortedSegmentSum DynamicStitch
-        AssignAddVariableOp AssignSubVariableOp AssignVariableOp ReadVariableOp ResourceGather ResourceScatterAdd""",
-    _INTEGERS: "BitwiseAnd BitwiseOr BitwiseXor BroadcastArgs BroadcastGradientArgs FloorMod Range",
+    _ALL: """BroadcastTo ConcatV2 Const ExpandDims Fill GatherNd GatherV2 Identity Pack Rank Reshape ReverseV2 Select
+        Shape ShapeN Size Slice Snapshot Split SplitV Squeeze StopGradient StridedSlice Tile Transpose Unpack
+        EnsureShape""",
+    _NUMBERS: """AddN ArgMax ArgMin Cumsum MatrixBandPart Max Min MirrorPad OneHot Pad PadV2 Prod ScatterNd
+        StridedSliceGrad Sum TensorScatterAdd TopKV2 UnsortedSegmentSum DynamicStitch AssignAddVariableOp
+        AssignSubVariableOp AssignVariableOp ReadVariableOp ResourceGather ResourceScatterAdd""",
+    _INTEGERS: "BroadcastArgs BroadcastGradientArgs Range",
     (DType.INT32,): "InvertPermutation",
-    _FLOATS: """Acos Asin Atan Atan2 BatchMatMul BatchMatMulV2 BiasAdd BiasAddGrad Ceil Cos Cosh DivNoNan Einsum Elu
-        EluGrad Erf Erfc Exp Expm1 Floor IsFinite IsInf IsNan L2Loss LeakyRelu LeakyReluGrad Log Log1p LogSoftmax MatMul
-        Mean MulNoNan Pow PreventGradient RealDiv Reciprocal ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad Round Rsqrt
-        RsqrtGrad Selu Sigmoid SigmoidGrad Sin Sinh Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad
-        Softsign SparseSoftmaxCrossEntropyWithLogits Sqrt SqrtGrad Tan Tanh TanhGrad""",
+    _FLOATS: """BatchMatMul BatchMatMulV2 BiasAdd BiasAddGrad Einsum L2Loss LogSoftmax MatMul Mean PreventGradient
+        Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits""",
     (DType.FLOAT32,): """AvgPool AvgPoolGrad BatchToSpaceND Conv2D Conv2DBackpropFilter Conv2DBackpropInput Conv3D
         DepthToSpace DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput
         FusedBatchNorm FusedBatchNormV3 FusedBatchNormGradV3 MaxPool MaxPoolGrad SpaceToBatchND SpaceToDepth
         ResourceApplyAdagradV2 ResourceApplyAdam ResourceApplyGradientDescent ResourceApplyKerasMomentum
-        ResourceApplyMomentum ResourceApplyRMSProp
-        EmptyTensorList TensorListFromTensor TensorListGetItem TensorListPopBack TensorListPushBack TensorListReserve
-        TensorListSetItem TensorListStack""",
+        ResourceApplyMomentum ResourceApplyRMSProp EmptyTensorList TensorListFromTensor TensorListGetItem
+        TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack""",
 }
-# SeluGrad is missing on purpose: at zero, XLA takes the slope of the other side.
 _UNTYPED = """All Any ConcatOffset LogicalAnd LogicalNot LogicalOr NoOp TensorListElementShape TensorListLength
     VariableShape"""
 # These only carry values, of any of the dtypes in `CARRIED`.
@@ -50,7 +48,7 @@ def _table() -> Mapping[str, frozenset[Typing]]:
     typings: dict[str, set[Typing]] = {op: set(dtypes) for op, dtypes in table.items()}
     typings |= {op: {()} for op in f"{_UNTYPED} {_CARRIERS}".split()}
     typings["Identity"] |= {(DType.RESOURCE,), (DType.VARIANT,)}
-    typings["ZerosLike"] |= {(DType.VARIANT,)}
+    typings["ZerosLike"] = {(dtype,) for dtype in (*_ALL, DType.VARIANT)}
     for op in ("EmptyTensorList", "TensorListPushBack", "TensorListPopBack"):
         typings[op] |= {(DType.INT32,)}
     # XLA saturates a float that a narrow integer cannot hold, where TensorFlow wraps around, so none is a target.
@@ -58,7 +56,7 @@ def _table() -> Mapping[str, frozenset[Typing]]:
     return {op: frozenset(each) for op, each in typings.items()}
 
 
-TESTED = _table()
+_TESTED = _table()
 
 # These may lose a NaN, spread one further, or pick another element because of one, unlike TensorFlow's kernels.
 NAN_SENSITIVE = frozenset(
@@ -66,6 +64,11 @@ NAN_SENSITIVE = frozenset(
     TopKV2 DepthwiseConv2dNativeBackpropInput EluGrad ReciprocalGrad RsqrtGrad Softmax SoftmaxCrossEntropyWithLogits
     SqrtGrad""".split()  # noqa: SIM905
 )
+
+
+def typings(op: str) -> frozenset[Typing]:
+    kinds = traits.of(op).compiled
+    return _TESTED.get(op) or frozenset((dtype,) for kind in kinds for dtype in _OF_KIND.get(kind, ()))
 
 
 def typing(node: Node) -> Typing:
@@ -81,7 +84,7 @@ def typing(node: Node) -> Typing:
 
 def is_tested(node: Node) -> bool:
     main = typing(node)
-    if main not in TESTED.get(node.op, ()) or (node.op == "Cast" and node.attrs.get("Truncate")):
+    if main not in typings(node.op) or (node.op == "Cast" and node.attrs.get("Truncate")):
         return False
     allowed = CARRIED if node.op in _CARRIERS.split() else {*main, *_INTEGERS}
     lists = (value if type(value) is tuple else (value,) for name, value in node.attrs.items() if name[0] != "_")

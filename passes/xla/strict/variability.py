@@ -8,25 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from passman.ir import Body, DType, Module, Node, Shape, analysis, calls, index
+from passman.ir import Body, DType, Module, Node, Shape, analysis, calls, index, traits
+from passman.ir.dataflow.copies import is_loop_invariant
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.inference import infer
 from passman.ir.jit import kernel
+from passman.ir.traits import Trait, families
 from passman.passes.xla import masks, ops
 from passman.passes.xla.callers import called, callers_first
-from passman.passes.xla.constants import constant_edges, is_loop_invariant
+from passman.passes.xla.constants import constant_edges
 
-# The shapes of their outputs depend on the values of their inputs.
-DATA_SHAPED = frozenset(
-    """Bincount DenseBincount DynamicPartition ListDiff Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 Where
-    SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum
-    NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5
-    StringSplit StringSplitV2 UnicodeDecode DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeRaw DecodeWav
-    SparseFillEmptyRows RaggedRange RaggedGather RaggedTensorToSparse RaggedTensorToTensor CTCGreedyDecoder
-    CTCBeamSearchDecoder SetStaticDimensionBounds XlaSetDynamicDimensionSize""".split()  # noqa: SIM905
-)
-_VARIABLE_ACCESSES = frozenset({"AssignVariableOp", "ReadVariableOp", "ResourceGather", "VariableShape"})
-_FORWARDS_FIRST = ops.SWITCHES | {"_SwitchN"}
+_VARIABLE_ACCESSES = traits.ops_with(Trait.READS_VARIABLE) | {"AssignVariableOp"}
 
 
 class Variability(NamedTuple):
@@ -110,7 +102,7 @@ def _pass_on(
 ) -> None:
     module, sources = body.module, [body.graph.ids[value.node] for value in call.inputs]
     loop = module.functions.get(call.attrs["body"].name) if call.op in calls.WHILES else None
-    is_understood = loop or calls.callee(module, call) or call.op in calls.IFS | calls.CASES
+    is_understood = loop or calls.callee(module, call) or call.op in calls.BRANCHES
     for name in module.functions.keys() & calls.callees(module, call):
         params = module.functions[name].params
         for position, param in enumerate(params):
@@ -127,10 +119,10 @@ def _solve(body: Body, given: Variability, shaping: set[str], refine: bool) -> V
     graph, module, edges = body.graph, body.module, index.edges(body.graph)
     kinds = index.kinds(graph)
     stateful = kinds.map(lambda n: n.op not in ("_Arg", "CheckNumerics") and calls.has_effects(module, n))
-    value = given.value | (stateful & ~index.is_op(graph, ops.SHAPE_READERS)) | index.is_op(graph, ops.MERGES)
-    shape = given.shape | kinds.map(lambda n: n.op in DATA_SHAPED or not shaping.isdisjoint(calls.callees(module, n)))
+    value = given.value | (stateful & ~index.is_op(graph, ops.SHAPE_READERS)) | index.is_op(graph, families.MERGES)
+    shape = given.shape | index.with_trait(graph, Trait.DATA_SHAPED) | masks.runs_any(body, shaping)
     shape |= _growing(body) | resizable_accesses(body)
-    followed = (edges.slot == 0) | ((edges.slot > 0) & ~index.is_op(graph, _FORWARDS_FIRST)[edges.target])
+    followed = (edges.slot == 0) | ((edges.slot > 0) & ~index.is_op(graph, families.SWITCHES)[edges.target])
     rules = edges, index.order(graph), followed, constant_edges(body), index.is_op(graph, ops.SHAPE_READERS)
 
     fixed = np.zeros(len(graph), np.bool_)
@@ -145,10 +137,10 @@ def _solve(body: Body, given: Variability, shaping: set[str], refine: bool) -> V
 def _growing(body: Body) -> Mask:
     """The loop variables of Switch/Merge loops that lose some of their shape on the way round."""
     graph = body.graph
-    growing = index.is_op(graph, ops.MERGES)
+    growing = index.is_op(graph, families.MERGES)
     for n in np.flatnonzero(growing).tolist():
         merge = graph.nodes[n]
-        starts = [value for value in merge.inputs if graph[value].op in ops.ENTERS]
+        starts = [value for value in merge.inputs if graph[value].op in families.ENTERS]
         is_tensor = merge.attrs.get("T") is not DType.VARIANT
         growing[n] = is_tensor and any(body.type(start) != body.type(merge.output()) for start in starts)
     return growing

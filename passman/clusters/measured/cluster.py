@@ -18,7 +18,7 @@ from passman.clusters.measured.race import race
 from passman.clusters.measured.traces import Trace
 from passman.comparing.inputs import Inputs, of_step, read_arrays
 from passman.comparing.programs import SessionOptions, program_of
-from passman.ir import ModelError, Module, Shape
+from passman.ir import ModelError, Module, Shape, directives
 from passman.ir.workload import Arrays, Step, current_step, focused, workload
 
 _TIMING_SECONDS = 12.0
@@ -312,7 +312,7 @@ class RemoteCluster(MeasuredCluster):
 
 def _mark_compiled(timeline: Sequence[Span], module: Module) -> list[Span]:
     """TensorFlow reports a compiled call as any other, under its name behind those of the calls that it inlined."""
-    compiled = {node.name for body in module.bodies() for node in body if node.attrs.get("_XlaMustCompile")}
+    compiled = {node.name for body in module.bodies() for node in body if directives.must_compile(node)}
 
     def is_compiled(span: Span) -> bool:
         parts = span.node.split("/")

@@ -11,13 +11,13 @@ from typing import Any
 import attrs
 
 from passman.clusters.cost import Span
+from passman.ir import calls
+from passman.ir.traits import families
 
 _OP = re.compile(r" = ([^\s(]+)\(")
 _TRANSFER = re.compile(r"(\S+) from (/\S+) to (/\S+)$")
-_WAITS = frozenset({"_Recv", "_HostRecv"})  # these last from the start of the step until their tensor comes
+_WAITS = families.RECEIVES  # these last from the start of the step until their tensor comes
 _COMPILED = frozenset({"XlaLaunch", "_XlaRun"})
-_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-_CONTROL_FLOW = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Case", "StatelessCase"})
 
 
 @attrs.frozen
@@ -49,7 +49,7 @@ def _span(node: Any, device: str, origin: int, live_bytes: int) -> Span:
         tensor = re.sub(r"^edge_[0-9]+_", "", transfer[1])
         return Span(tensor, "RecvTensor", f"{transfer[2]} -> {transfer[3]}", start, seconds)
     op = match[1] if (match := _OP.search(node.timeline_label)) else ""
-    flags = {"is_compiled": op in _COMPILED, "is_call": op in _CALLS | _CONTROL_FLOW}
+    flags = {"is_compiled": op in _COMPILED, "is_call": op in calls.FUNCTIONAL}
     return attrs.evolve(Span(node.node_name, op, device, start, seconds, live_bytes=live_bytes), **flags)  # type: ignore[arg-type]
 
 

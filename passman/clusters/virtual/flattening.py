@@ -10,7 +10,7 @@ import numpy as np
 
 from passman.clusters.virtual import demand
 from passman.clusters.virtual.invocations import compiles
-from passman.ir import Body, DeviceName, Function, Graph, Module, Node, Value, calls, index, step
+from passman.ir import Body, DeviceName, Function, Graph, Module, Node, Value, calls, directives, index, step
 from passman.ir.caching import analysis, bulk_allocation
 from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
 from passman.ir.steps import STEP
@@ -132,7 +132,7 @@ def _expandable(body: Body) -> Iterator[tuple[int, Function]]:
     for n in np.flatnonzero(index.is_op(graph, calls.PARTITIONED_CALLS)).tolist():
         node = graph.nodes[n]
         callee = calls.callee(module, node)
-        is_whole = compiles(module, node) or "_XlaCluster" in node.attrs or node.name in graph.feeds
+        is_whole = compiles(module, node) or directives.XLA_CLUSTER in node.attrs or node.name in graph.feeds
         if callee and callee.name in _plain_functions(module) and not is_whole:
             yield n, module.functions[callee.name]
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from passman.clusters.virtual.work import Fusion
-from passman.ir import Body, calls, index, walks
+from passman.ir import Body, calls, index, traits, walks
 from passman.ir.index import Edges, Ids, Mask
 from passman.ir.jit import kernel
+from passman.ir.traits import Trait, families
 
-_REMOVED = frozenset(
-    {"Identity", "IdentityN", "NoOp", "StopGradient", "PreventGradient", "Const", "Placeholder", "_Arg"}
-)
+_REMOVED = traits.ops_with(Trait.NO_WORK) - {"VarHandleOp"}
+# What Grappler's remapper fuses, in this order.
 _CONTRACTIONS = frozenset({"Conv2D", "MatMul"})
-_EPILOGUES = frozenset({"BiasAdd", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+_EPILOGUES = families.BATCH_NORMS | {"BiasAdd"}
 _ACTIVATIONS = frozenset({"Relu", "Relu6", "Elu", "LeakyRelu"})
-_SOURCES = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "_Arg", "Merge", "Switch", "Enter"})
+_SOURCES = families.INPUTS | families.CONTROL_FLOW
 
 
 def folded(body: Body, has_known_value: Mask) -> Mask:

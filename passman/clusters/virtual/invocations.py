@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from passman.clusters.virtual import demand
 from passman.clusters.virtual.repeats import EVEN_ODDS, UNKNOWN_TRIP_COUNT, UNKNOWN_TRIPS
-from passman.ir import Module, Node, calls
+from passman.ir import Module, Node, calls, directives
 from passman.ir.inference import Inference
 
 Assume = Callable[[str, Node], None]
@@ -24,7 +24,7 @@ def invocations(facts: Inference, node: Node, used: frozenset[int] | None, assum
     module = facts.body.module
     if node.op in calls.WHILES:
         return _loop(facts, node, used, assume)
-    if node.op in calls.IFS | calls.CASES:
+    if node.op in calls.BRANCHES:
         return _branch(facts, node, used, assume)
     return [Invocation(calls.callees(module, node)[0], 1, None if compiles(module, node) else used)]
 
@@ -32,7 +32,7 @@ def invocations(facts: Inference, node: Node, used: frozenset[int] | None, assum
 def compiles(module: Module, node: Node) -> bool:
     """Whether a node hands its function to XLA. The function's own mark counts only for a call by name."""
     marked = module.functions[node.op].attrs if node.op in module.functions else {}
-    return bool(node.attrs.get("_XlaMustCompile") or marked.get("_XlaMustCompile"))
+    return bool(directives.must_compile(node) or marked.get(directives.XLA_MUST_COMPILE))
 
 
 def _loop(facts: Inference, node: Node, used: frozenset[int] | None, assume: Assume) -> list[Invocation]:

@@ -13,7 +13,7 @@ from passman.clusters.virtual.work import Op, total_bytes
 from passman.clusters.virtual.work_rules import CONTROL, VIEWS
 from passman.ir import index
 from passman.ir.index import Ids, Mask
-from passman.ir.ops import VARIABLES
+from passman.ir.traits.families import VARIABLES
 
 _ALIASES = frozenset(f"{VIEWS} {CONTROL}".split())
 _STORED = VARIABLES | {"Const"}

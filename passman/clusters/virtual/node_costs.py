@@ -14,10 +14,11 @@ from passman.clusters.virtual.invocations import Assume
 from passman.clusters.virtual.repeats import repeats
 from passman.clusters.virtual.scheduler import Floats
 from passman.clusters.virtual.work import FAMILIES, Op, Work
-from passman.ir import DType, Node, TensorType, calls, index, step
+from passman.ir import DType, Node, TensorType, calls, directives, index, step
 from passman.ir.facts import find_kernel
 from passman.ir.index import Ids, Mask
 from passman.ir.inference import Fact, Inference
+from passman.ir.traits import families
 
 FREE, KERNEL, COMPILED, FUSED = range(4)  # the modes in which a node can run
 
@@ -73,7 +74,7 @@ class NodeCosts:
     def forward_edges(self) -> Mask:
         """The edges along which one running node waits for another."""
         edges = index.edges(self.graph)
-        is_back_edge = index.is_op(self.graph, index.BACK_EDGE_OPS)[edges.source]
+        is_back_edge = index.is_op(self.graph, families.BACK_EDGES)[edges.source]
         forward: Mask = (
             self.needed[edges.source] & self.needed[edges.target] & ~self.is_fed[edges.target] & ~is_back_edge
         )
@@ -109,7 +110,7 @@ class NodeCosts:
             return np.where(self.needed, 0, -1).astype(np.int32)
         numbers: dict[str | None, int] = {None: -1}
         region = index.forms(self.graph).map(
-            lambda n: numbers.setdefault(n.attrs.get("_XlaCluster"), len(numbers) - 1), np.int32
+            lambda n: numbers.setdefault(n.attrs.get(directives.XLA_CLUSTER), len(numbers) - 1), np.int32
         )
         return np.where(self.needed, region, -1).astype(np.int32)
 

@@ -6,20 +6,35 @@ import math
 from collections.abc import Callable
 
 from passman.clusters.virtual.work import Op, Work, size_of, total_bytes
-from passman.ir import DType
+from passman.ir import DType, traits
+from passman.ir.traits import Trait
 
 _FEW = 64
+# How many plain operations one element counts for, by family.
+_OPERATIONS = {
+    "divide": 4,
+    "exp": 15,
+    "tanh": 15,
+    "sigmoid": 15,
+    "erf": 15,
+    "log": 20,
+    "trig": 20,
+    "erfc": 30,
+    "pow": 40,
+}
 Rule = Callable[[Op], Work]
 _RULES: dict[str, Rule] = {}
 
 
 def work_of(op: Op) -> Work:
-    rule = _RULES.get(op.node.op)
-    if rule is None and op.node.op.startswith(("Apply", "ResourceApply")):
-        rule = _update
-    elif rule is None and op.node.op.startswith(("Scatter", "ResourceScatter", "SparseApply", "ResourceSparseApply")):
-        rule = _scatter
-    return rule(op) if rule else Work("unknown", op.out_size, op.traffic)
+    name = op.node.op
+    if name in _RULES:
+        return _RULES[name](op)
+    if traits.has(name, Trait.ELEMENTWISE):
+        return _elementwise(op)
+    if traits.has(name, Trait.WRITES_VARIABLE):
+        return _update(op) if name.startswith(("Apply", "ResourceApply")) else _scatter(op)
+    return Work("unknown", op.out_size, op.traffic)
 
 
 def _rule(ops: str) -> Callable[[Rule], Rule]:
@@ -50,21 +65,10 @@ _rule("""Shape ShapeN Size Rank NoOp Const Placeholder PlaceholderV2 _Arg _Retva
     OptionalHasValue FakeParam EmptyTensorList TensorListReserve TensorListLength TensorListElementShape TensorArrayV3
     TensorArraySizeV3 TensorArrayGradV3 StackV2 DeviceIndex DisableCopyOnRead""")(lambda op: Work("view"))  # fmt: skip
 
-_pointwise("elementwise", 1, """Neg Abs Sign Square Relu Relu6 LeakyRelu Floor Ceil Round Rint Cast LogicalNot Invert
-    IsNan IsInf IsFinite ZerosLike OnesLike ReluGrad Relu6Grad LeakyReluGrad EluGrad SeluGrad CheckNumerics Assign
-    AssignAdd AssignSub Real Imag Conj Complex Select ClipByValue""")  # fmt: skip
+_pointwise("elementwise", 1, "CheckNumerics Assign AssignAdd AssignSub Real Imag Conj Complex Select")
 _pointwise("elementwise", 3, "TanhGrad SigmoidGrad RsqrtGrad ReciprocalGrad")
 _pointwise("bias", 1, "BiasAdd BiasAddV1")
-_pointwise("divide", 4, "Sqrt Rsqrt Reciprocal Inv Softsign SqrtGrad ComplexAbs")
-_pointwise("divide", 4, "Div RealDiv DivNoNan FloorDiv FloorMod Mod TruncateDiv TruncateMod")
-_pointwise("exp", 15, "Exp Expm1 Elu Selu SoftplusGrad Sinh Cosh")
-_pointwise("log", 20, "Log Log1p Softplus Xlogy Asinh Acosh Atanh Lgamma Digamma")
-_pointwise("tanh", 15, "Tanh")
-_pointwise("sigmoid", 15, "Sigmoid")
-_pointwise("trig", 20, "Sin Cos Tan Asin Acos Atan Atan2")
-_pointwise("erf", 15, "Erf")
-_pointwise("erfc", 30, "Erfc")
-_pointwise("pow", 40, "Pow")
+_pointwise("divide", 4, "ComplexAbs")
 _pointwise("random", 20, """RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal StatelessRandomUniform
     StatelessRandomUniformV2 StatelessRandomNormal StatelessRandomNormalV2 StatelessTruncatedNormalV2""")  # fmt: skip
 _pointwise("string", 4, "AsString StringJoin StringToNumber StringLower StringUpper StaticRegexReplace")
@@ -81,11 +85,11 @@ _moves("transpose", """Transpose ConjugateTranspose SpaceToDepth DepthToSpace Sp
 _moves("gather", "Gather GatherV2 GatherNd ResourceGather ResourceGatherNd ResizeNearestNeighbor ExtractImagePatches")
 
 
-@_rule("""Add AddV2 Sub Mul MulNoNan Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal
-    NotEqual LogicalAnd LogicalOr BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift SelectV2""")  # fmt: skip
-def _binary(op: Op) -> Work:
-    is_plain = all(size_of(value) in (1, op.out_size) for value in op.inputs)
-    return Work("elementwise" if is_plain else "broadcast", op.out_size, op.traffic)
+def _elementwise(op: Op) -> Work:
+    family = traits.of(op.node.op).cost
+    if family == "elementwise" and any(size_of(value) not in (1, op.out_size) for value in op.inputs):
+        family = "broadcast"
+    return Work(family, _OPERATIONS.get(family, 1) * op.out_size, op.traffic)
 
 
 @_rule("AddN AccumulateNV2")

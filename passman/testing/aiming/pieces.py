@@ -13,6 +13,7 @@ import numpy as np
 from passman import ir
 from passman.ir import Attrs, Body, DType, Graph, ModelError, Module, Node, Shape, Signature, Tensor, Value, index
 from passman.ir.inference import infer_step
+from passman.ir.traits import families
 from passman.testing import interpreter
 from passman.testing.generation import signatures
 from passman.testing.generation.strategy import Example
@@ -30,7 +31,7 @@ def can_cut(body: Body, node: Node) -> bool:
     definition = body.module.op(node.op)
     return (
         definition is not None
-        and node.op not in ir.sequencing.CONTROL_FLOW
+        and node.op not in families.CONTROL_FLOW
         and (
             kernels.is_plain(definition)
             or (kernels.knows(node.op) and "TensorList" not in node.op and bool(node.inputs))

@@ -17,10 +17,8 @@ _ELEMENTWISE, _GUESSED = Recipe(arithmetic.elementwise), Recipe(arithmetic.guess
 
 @functools.cache
 def load_plugins() -> None:
-    """A plugin's recipes enter the table when their module is imported."""
-    for owners in registry.plugins(registry.RECIPES).values():
-        for plugin in owners:
-            plugin.load()
+    registry.import_all(registry.OPS)
+    registry.import_all(registry.RECIPES)
 
 
 def recipe_for(op: str) -> Recipe | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import attrs
 from hypothesis import strategies as st
 
-from passman.ir import DeviceName, Graph, Module, Shape, Signature, UsageError, calls, facts, traits
+from passman.ir import DeviceName, Graph, Module, Shape, Signature, UsageError, calls, directives, facts, traits
 from passman.ir.errors import suggest
 from passman.ir.graph import NO_DEVICE
 from passman.ir.traits import Trait
@@ -214,7 +214,7 @@ def _finished(top: Scope) -> Example:
     graph = Graph(tuple(top.nodes), {"serving_default": signature})
     graph = graph.exporting([*inputs, *signature.roots, *(f"{name}/Assign" for name in stored)])
     module = Module(graph, shared.functions, custom_ops=shared.custom_ops)
-    alternatives = {name for name, function in module.functions.items() if "api_implements" in function.attrs}
+    alternatives = {name for name, function in module.functions.items() if directives.interface(function.attrs)}
     module = module.without_functions(module.functions.keys() - calls.reachable(module, [None, *alternatives]))
     feeds = {name: array for name, array in shared.feeds.items() if name in inputs}
     return Example(module, Inputs(feeds, stored, limits=shared.limits))
@@ -224,14 +224,14 @@ def _finished(top: Scope) -> Example:
 def _twin(scope: Scope, op: str, x: Term) -> Term:
     """A second node that computes what `x` is."""
     node = next((node for node in scope.nodes if node.name == x.value.node), None)
-    if node is None or catalogue.recipe_for(node.op) is None or "_XlaCluster" in node.attrs:
+    if node is None or catalogue.recipe_for(node.op) is None or directives.XLA_CLUSTER in node.attrs:
         return x
     scope.nodes.append(attrs.evolve(node, name=scope.shared.name(node.op.lower()), device=NO_DEVICE))
     scope.terms.append(attrs.evolve(x, value=scope.nodes[-1].output(x.value.port)))
     return scope.terms[-1]
 
 
-@construct("_XlaCluster", "xla", nests=True)
+@construct(directives.XLA_CLUSTER, "xla", nests=True)
 def _xla_cluster(scope: Scope, op: str, x: Term) -> Term:
     """Mark a run of consecutive ops. No path can leave such a run and come back."""
     first, scope.marks = len(scope.nodes), {op: scope.shared.name("cluster")}

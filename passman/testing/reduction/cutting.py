@@ -8,7 +8,7 @@ import attrs
 
 from passman.evaluation import Array
 from passman.ir import Attrs, Body, DType, Graph, Node, Shape, Signature, Tensor, Value, index
-from passman.testing.frames import frames
+from passman.ir.dataflow.frames import frames
 from passman.testing.reduction.specimen import Specimen, is_source, signature_of, sources_of, values_read
 
 _FEW = 80  # nodes in a body, up to which it pays to try something for each
@@ -37,10 +37,9 @@ def regions(specimen: Specimen) -> Iterator[Specimen]:
     """Whole loops, and all before or after one node. These take out control flow, which cannot go piece by piece."""
     for body in specimen.module.bodies():
         graph = body.graph
-        for loop in sorted(set(frames(graph).values()) - {()}):
-            yield from _without(
-                specimen, body, (name for name, its in frames(graph).items() if its[: len(loop)] == loop)
-            )
+        nests = {node.name: frames(graph).nest(frame) for node, frame in zip(graph, frames(graph).of_node, strict=True)}
+        for loop in sorted(set(nests.values()) - {()}):
+            yield from _without(specimen, body, (name for name, its in nests.items() if its[: len(loop)] == loop))
         for node in graph if len(graph) <= _FEW else ():
             before, after = index.ancestors(graph, [node.name]), index.descendants(graph, [node.name])
             for chosen in () if is_source(node) else (~before, before, after):

@@ -60,7 +60,7 @@ def narrower(specimen: Specimen) -> Iterator[Specimen]:
 def _callees(body: Body, node: Node) -> Iterator[tuple[Function, tuple[Value, ...]]]:
     """The functions that could stand for this node, each with its arguments."""
     names, arguments = calls.callees(body.module, node), node.inputs
-    if node.op in calls.IFS | calls.CASES:
+    if node.op in calls.BRANCHES:
         arguments = arguments[1:]
     elif node.op in calls.WHILES:
         names = (node.attrs["body"].name,)
@@ -148,7 +148,7 @@ def _caller_without(node: Node, param: int | None, result: int | None) -> Node:
     for name, position in [("Tin", param), ("T", param), ("Tout", result), ("output_shapes", result)]:
         if isinstance(values.get(name), tuple):
             values |= {name: _dropped(values[name], position)}
-    slot = param if param is None or node.op not in calls.IFS | calls.CASES else param + 1
+    slot = param if param is None or node.op not in calls.BRANCHES else param + 1
     return attrs.evolve(node, inputs=_dropped(node.inputs, slot), attrs=values)
 
 

@@ -15,7 +15,7 @@ from passman.base import Pass
 from passman.clusters import Cluster
 from passman.instruments import Instrument
 from passman.ir import ModelError, Module, PassmanError, UsageError, versions
-from passman.ir.ops import VARIABLES
+from passman.ir.traits.families import VARIABLES
 from passman.pipelines import PassLike
 from passman.pipelines.combinators import Group
 from passman.results import PassError, Record

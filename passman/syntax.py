@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -26,6 +27,21 @@ class Spec:
     name: str
     options: Mapping[str, Any] = attrs.Factory(dict)
     children: tuple[Spec, ...] | None = None
+
+
+def value_to_text(value: object) -> str:
+    if isinstance(value, enum.Enum):
+        return value_to_text(value.value)
+    if isinstance(value, tuple | list):
+        return f"[{','.join(map(value_to_text, value))}]"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{value_to_text(key)}={value_to_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, set | frozenset):
+        return value_to_text(sorted(value))
+    if value is None or isinstance(value, bool | int | float):
+        return str(value).lower()
+    text = str(value)
+    return text if WORD.fullmatch(text) and Word(text).literal() == text else json.dumps(text, ensure_ascii=False)
 
 
 def parse(text: str) -> Spec:

@@ -7,13 +7,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from passman.ir import DType, Graph, Node, Tensor, Value, analysis, index, walks
+from passman.ir import index, walks
+from passman.ir.caching import analysis
+from passman.ir.dataflow.frames import OUTSIDE, cycle_graph, frames
+from passman.ir.dataflow.predicates import Kind, Predicate, Predicates
+from passman.ir.graph import Graph, Node, Value
 from passman.ir.index import Column
-from passman.passes.xla import ops
-from passman.passes.xla.cycle_graph import OUTSIDE, cycle_graph, frames
-from passman.passes.xla.predicates import Kind, Predicate, Predicates
+from passman.ir.tensor import Tensor
+from passman.ir.traits import families
+from passman.ir.types import DType
 
-_SOURCES = ops.SWITCHES | ops.RECEIVES | index.BACK_EDGE_OPS | {"_SwitchN"}
+_SOURCES = families.SWITCHES | families.RECEIVES | families.BACK_EDGES
 
 
 @analysis
@@ -54,7 +58,7 @@ class _Solver:
 
     def solve_loop(self, nodes: list[Node]) -> None:
         """Suppose first that the variables of a loop all live together. If that is not borne out, tell them apart."""
-        heads = {node.name: node for node in nodes if node.op in ops.MERGES and self._back_edges(node)}
+        heads = {node.name: node for node in nodes if node.op in families.MERGES and self._back_edges(node)}
         loops = {name: self._loop_of(name) for name in heads}
         self._iterate(nodes, {name: self.make.symbol(f"loop {loop!r} is running") for name, loop in loops.items()})
         found = defaultdict(set)
@@ -73,7 +77,7 @@ class _Solver:
                 entries = [self._of(value) for value in node.inputs if value not in self._back_edges(node)]
                 start = self.make.any_of(entries + [self._waited(name) for name in node.controls])
                 self.live[node.name] = self.make.recurrence(start, step, self._loop_of(node.name))
-            elif node.op not in ops.MERGES:  # as in TensorFlow, the Merge of a branch keeps its first predicate
+            elif node.op not in families.MERGES:  # as in TensorFlow, the Merge of a branch keeps its first predicate
                 self._visit(node)
 
     def _step(self, head: Node, symbol: Predicate) -> Predicate | None:
@@ -86,23 +90,23 @@ class _Solver:
 
     def _visit(self, node: Node) -> None:
         inputs = list(map(self._of, node.inputs))
-        if node.op in ops.MERGES:
+        if node.op in families.MERGES:
             live = self._own_symbol(node.name) if self._back_edges(node) else self.make.any_of(inputs)
         elif node.op == "ControlTrigger":
             live = self.make.true
         else:
             inputs += map(self._waited, node.controls)
-            live = self.make.all_of([*inputs, self._own_symbol(node.name)] if node.op in ops.RECEIVES else inputs)
+            live = self.make.all_of([*inputs, self._own_symbol(node.name)] if node.op in families.RECEIVES else inputs)
         if node.name in self.graph.feeds and live is not self.make.true:
             live = self._own_symbol(node.name)  # once fed, it is live whatever its inputs are
         self.live[node.name] = live
-        if node.op in ops.SWITCHES or node.op == "_SwitchN":
+        if node.op in families.SWITCHES:
             for port, conditions in enumerate(self._conditions(node)):
                 self._branches[node.output(port)] = self.make.all_of(inputs + conditions)
 
     def _conditions(self, switch: Node) -> list[list[Predicate]]:
         """For each output, what must hold for it to be taken."""
-        if switch.op in ops.SWITCHES:
+        if switch.op != "_SwitchN":
             taken = self._test(switch.inputs[1], True)
             return [[self.make.negation(taken)], [taken]]
         tests = [self._test(switch.inputs[1], i) for i in range(switch.attrs["num_outs"] - 1)]
@@ -126,7 +130,7 @@ class _Solver:
         return self.make.symbol(f"{name!r} is live")
 
     def _back_edges(self, merge: Node) -> list[Value]:
-        return [value for value in merge.inputs if self.graph[value].op in index.BACK_EDGE_OPS]
+        return [value for value in merge.inputs if self.graph[value].op in families.BACK_EDGES]
 
     def _loop_of(self, name: str) -> str:
         loops = frames(self.graph)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
-from passman.ir import Body, Node, Value, analysis, index, sequencing
-from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import in_order
+from passman.ir import index, sequencing
+from passman.ir.caching import analysis
+from passman.ir.dataflow import copies
+from passman.ir.graph import Node, Value
+from passman.ir.module import Body
+from passman.ir.traits import families
 
-_SWITCHES = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 UNKNOWN_PORT = -1  # with a Merge as the predicate: whatever keeps that Merge alive, which equals no other condition
 
 
@@ -27,8 +29,8 @@ class Guards:
         self.body, self.graph = body, body.graph
         self._nodes: dict[str, Guard] = {}
         self.joins: dict[str, Value] = {}  # the predicate of each Merge that joins the two sides of one
-        for node in in_order(self.graph, sequencing.conditional(self.graph)):
-            is_merge = node.op in ("Merge", "RefMerge")
+        for node in index.in_order(self.graph, sequencing.conditional(self.graph)):
+            is_merge = node.op in families.MERGES
             self._nodes[node.name] = self._merged(node) if is_merge else self._joint(node)
 
     def of_node(self, name: str) -> Guard:
@@ -36,25 +38,21 @@ class Guards:
 
     def of_value(self, value: Value) -> Guard:
         node = self.graph[value]
-        if node.op not in _SWITCHES:
+        if node.op not in families.SWITCHES:
             return self.of_node(node.name)
         predicate = self.predicate(node)
         leaves_loop = self.graph[predicate].op == "LoopCond" and not value.port  # as every loop does in the end
         return self.of_node(node.name) | (set() if leaves_loop else {Side(predicate, value.port)})
 
     def predicate(self, switch: Node) -> Value:
-        value = switch.inputs[1]
-        while (node := self.graph[value]).op == "Identity" and node.name not in self.graph.feeds:
-            if hazards.may_be_reference(self.body, self.graph[node.inputs[0]]):
-                break
-            value = node.inputs[0]
-        return value
+        value, *earlier = copies.chain(self.graph, switch.inputs[1])
+        return [value, *(each for each in earlier if not copies.may_be_reference(self.body, self.graph[each]))][-1]
 
     def _joint(self, node: Node) -> Guard:
         return frozenset[Side]().union(*map(self.of_value, node.inputs), *map(self.of_node, node.controls))
 
     def _merged(self, merge: Node) -> Guard:
-        forward = [self.of_value(v) for v in merge.inputs if self.graph[v].op not in index.BACK_EDGE_OPS]
+        forward = [self.of_value(v) for v in merge.inputs if self.graph[v].op not in families.BACK_EDGES]
         if len(forward) == 1:
             return forward[0]
         if len(forward) == len(merge.inputs) == 2:
