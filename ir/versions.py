@@ -29,7 +29,7 @@ PREFIX = "passman_"
 INTERFACE, PREFERRED_DEVICE = directives.INTERFACE[0], directives.PREFERRED_DEVICE[0]
 # A variant is described on its call, since tf.saved_model.load refuses a function attribute that it does not know.
 _STEP, _SHAPES, _NEEDS_XLA = "_passman_step", "_passman_shapes", "_passman_needs_xla"
-VALID = "passman_valid"  # among the outputs of a draft's step: whether the others may be used
+VALID = "passman_valid"  # among the outputs of a speculative module's step: whether the others may be used
 
 
 @attrs.frozen
@@ -86,7 +86,7 @@ def parts(module: Module) -> frozenset[str]:
     )
 
 
-def is_draft(module: Module) -> bool:
+def is_speculative(module: Module) -> bool:
     """Whether this module is to become a variant. Then its values are checked at run time, and no loader sees it."""
     return steps.STEP in module.graph.signatures and VALID in module.graph.signatures[steps.STEP].outputs
 

@@ -25,22 +25,22 @@ class Encapsulate(Pass):
 
     is_idempotent = True
 
-    min_size: int = option(4, "the fewest ops that make a piece of a split XLA cluster worth a call")
+    min_size: int = option(4, "the fewest ops that make a partition of a split XLA cluster worth a call")
 
     def run(self, module: Module, context: Context) -> Module:
         if not any(map(_has_marks, module.bodies())):
             return module
-        from passman.passes.xla.encapsulation import bodies, outlining, pieces, recompiling  # these import Numba
+        from passman.passes.xla.encapsulation import bodies, outlining, recompiling, splitting  # these import Numba
 
         library, graphs = bodies.Bodies(module), dict[str | None, Graph]()
         interpreted = _roots(module)
         for body in callers_first(module):
             if body.name in interpreted and _has_marks(body):
-                division = pieces.Division(body, max(self.min_size, 1))
-                graphs[body.name], made = outlining.outline(body, division.pieces, library)
+                partitioner = splitting.Partitioner(body, max(self.min_size, 1))
+                graphs[body.name], made = outlining.outline(body, partitioner.partitions, library)
                 context.remark_lazily(functools.partial(_destinations, body, made))
                 context.remark_lazily(functools.partial(recompiling.recompilations, body, made))
-                context.remark_lazily(division.remarks)
+                context.remark_lazily(partitioner.remarks)
             else:
                 graphs[body.name] = without_xla_clusters(body.graph)
             if body.name in interpreted:
@@ -63,5 +63,5 @@ def _roots(module: Module) -> set[str | None]:
 
 def _destinations(body: Body, made: Sequence[Call]) -> Iterator[Remark]:
     for call in made:
-        details = {"call": call.name, "callee": call.function, "cluster": call.piece.cluster}
-        yield from (Remark(COMPILED, node.name, body.name, details) for node in call.piece.members)
+        details = {"call": call.name, "callee": call.function, "cluster": call.partition.cluster}
+        yield from (Remark(COMPILED, node.name, body.name, details) for node in call.partition.members)

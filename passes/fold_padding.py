@@ -7,15 +7,14 @@ import numpy as np
 
 from passman import Context, Reason
 from passman.ir import Body, DType, Editor, Node, directives
-from passman.ir.dataflow import copies
 from passman.passes.rewriting import hazards
-from passman.passes.rewriting.finding import nodes_of, sole_reader
 from passman.passes.rewriting.folding import FoldingPass, constant
+from passman.patterns import matches, op
 
 FOLDED = Reason("padding-folded", "{convolution} now does this padding itself, as {padding}")
 DECLINED = Reason("padding-not-folded", "{convolution} cannot do this padding itself: {why}")
 
-_CONVOLUTIONS = frozenset({"Conv2D", "DepthwiseConv2dNative"})
+_PADDED = op("Conv2D|DepthwiseConv2dNative", op("Pad|PadV2").used_once().named("padded"), "kernel")
 
 
 @attrs.frozen
@@ -23,30 +22,22 @@ class FoldPadding(FoldingPass):
     """Fold a Pad with zeros into the padding of the convolution that reads it."""
 
     def edit(self, edit: Editor, context: Context) -> None:
-        body, graph = edit.body, edit.body.graph
-        for pad in nodes_of(graph, {"Pad", "PadV2"}):
-            conv = sole_reader(graph, pad)
-            if conv is None or conv.op not in _CONVOLUTIONS or conv.inputs[0] != pad.output():
-                continue
-            padding = _obstacle(body, pad, conv) or _padding(body, pad, conv)
+        for match in matches(edit, _PADDED, context):
+            conv, pad = match.root, match.node("padded")
+            padding = _obstacle(edit.body, pad, conv) or _padding(edit.body, pad, conv)
             if isinstance(padding, str):
                 context.remark(DECLINED, pad, convolution=conv.name, why=padding)
                 continue
-            waits = (name for value in pad.inputs[1:] if (c := constant(body, value)) for name in c.controls)
-            controls = dict.fromkeys([*conv.controls, *pad.controls, *waits])
-            values = {"padding": "EXPLICIT" if padding else "SAME", "explicit_paddings": padding}
-            edit.update(conv, inputs=(pad.inputs[0], conv.inputs[1]), controls=controls, attrs=conv.attrs | values)
-            edit.remove(pad)
-            context.remark(FOLDED, pad, convolution=conv.name, padding=values["padding"])
+            mode, inputs = "EXPLICIT" if padding else "SAME", (pad.inputs[0], match["kernel"])
+            match.replace(match.add(conv.op, *inputs, like=conv, padding=mode, explicit_paddings=padding))
+            context.remark(FOLDED, pad, convolution=conv.name, padding=mode)
 
 
 def _obstacle(body: Body, pad: Node, conv: Node) -> str | None:
     if found := directives.of(pad) + directives.of(conv):
         return f"one of them carries {found[0]}"
-    if pad.device != conv.device or pad.name in hazards.anchors(body.graph):
-        return "the two may be placed apart"
-    if copies.may_be_reference(body, body.graph[pad.inputs[0]]):
-        return "the input may be a reference variable"
+    if pad.name in hazards.anchors(body.graph):
+        return "other nodes are placed with it"
     if conv.attrs["padding"] == "SAME":
         return "it pads already, by an amount that depends on its input"
     is_usual = conv.attrs["data_format"] == "NHWC" and conv.attrs["T"] in (DType.FLOAT32, DType.FLOAT64)

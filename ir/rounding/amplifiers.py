@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 import numpy as np
 
-from passman.ir import calls, index, traits, versions, walks
+from passman.ir import calls, index, sequencing, traits, versions, walks
 from passman.ir.caching import analysis
 from passman.ir.graph import Graph, Node
 from passman.ir.index import Mask
@@ -46,6 +46,7 @@ class Amplifier:
     # Whether ordinary input may fail the check: on raw features, a tie or a large offset is no accident.
     fails_on_raw_input: bool = False
     fails_often: bool = False
+    jumps: bool = False  # at a threshold or a tie
 
 
 def amplifiers(facts: Inference, exact_parameters: bool = True) -> Mapping[str, list[Amplifier]]:
@@ -65,8 +66,8 @@ def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Mapping[str
     Only those that are `checkable` can be. One that reads little more than raw input is cheaper to leave alone.
     """
     graph, found = facts.body.graph, dict[str, Mask]()
-    is_layer = index.with_trait(graph, Trait.CONTRACTS) | index.kinds(graph).map(lambda node: bool(node.attrs.callees))
-    after_layer, exact = walks.downstream(index.edges(graph), is_layer), np.zeros(len(graph), np.bool_)
+    is_call = index.kinds(graph).map(lambda node: bool(node.attrs.callees))
+    after_layer, exact = _after_layers(graph) | sequencing.downstream(graph, is_call), np.zeros(len(graph), np.bool_)
     for name, at_node in amplifiers(facts).items():
         n = graph.ids[name]
         is_raw = not after_layer[n] and any(each.fails_on_raw_input for each in at_node)
@@ -76,24 +77,39 @@ def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Mapping[str
     return found
 
 
-def before_amplifiers(body: Body) -> Mask:
+def before_amplifiers(body: Body, only_likely: bool = False) -> Mask:
     """The nodes whose rounding may reach an amplifier, in this body or after it has returned.
 
-    A rewrite that rounds otherwise must leave them alone. The draft of a variant has none: its amplifiers are checked.
+    A rewrite that rounds otherwise must leave them alone. A variant has none: its amplifiers are checked.
+    The likely amplifiers are those that no check could clear, and thresholds on little more than raw input.
     """
-    if versions.is_draft(body.module):
+    if versions.is_speculative(body.module):
         return np.zeros(len(body.graph), np.bool_)
-    return np.ones(len(body.graph), np.bool_) if is_watched(body) else _before_own(body)
+    return np.ones(len(body.graph), np.bool_) if is_watched(body, only_likely) else _before_own(body, only_likely)
 
 
-def is_watched(body: Body) -> bool:
+def is_watched(body: Body, only_likely: bool = False) -> bool:
     """Whether this is a function whose results may reach an amplifier."""
-    return body.name is not None and body.name in _watched(body.module)
+    return body.name is not None and body.name in _watched(body.module, only_likely)
 
 
 @analysis
-def _before_own(body: Body) -> Mask:
-    return _feeding(body.graph, index.mask(body.graph, amplifiers(infer(body), body.name is None)))
+def _before_own(body: Body, only_likely: bool) -> Mask:
+    graph = body.graph
+
+    def is_likely(found: Amplifier) -> bool:
+        return found.check is None or (found.jumps and not _after_layers(graph)[graph.ids[found.node.name]])
+
+    every = amplifiers(infer(body), body.name is None).items()
+    return _feeding(
+        graph, index.mask(graph, (name for name, at in every if not only_likely or any(map(is_likely, at))))
+    )
+
+
+@analysis
+def _after_layers(graph: Graph) -> Mask:
+    """After a product of matrices, a value is on a threshold only by chance."""
+    return sequencing.downstream(graph, index.with_trait(graph, Trait.CONTRACTS))
 
 
 def _feeding(graph: Graph, chosen: Mask) -> Mask:
@@ -103,13 +119,13 @@ def _feeding(graph: Graph, chosen: Mask) -> Mask:
 
 
 @analysis
-def _watched(module: Module) -> set[str]:
+def _watched(module: Module, only_likely: bool) -> set[str]:
     watched: set[str] = set()
     for body in module.bodies():
         for node in calls.sites(body):
             users = [body.graph.ids[user.name] for user in index.users(body.graph, node.name)]
             is_looped = node.op in calls.WHILES  # each trip reads the results of the one before
-            if _before_own(body)[users + [body.graph.ids[node.name]] * is_looped].any():
+            if _before_own(body, only_likely)[users + [body.graph.ids[node.name]] * is_looped].any():
                 watched.update(calls.callees(module, node))
     return calls.reachable(module, watched)
 
@@ -149,7 +165,7 @@ def _in_callee(call: Node, name: str, callee: Inference | None) -> Amplifier | N
     found = [each for at_node in amplifiers(callee, False).values() for each in at_node]
     is_condition = call.op in calls.WHILES and name == call.attrs["cond"].name  # it has nowhere to return a flag
     is_checked = not (is_condition or any(map(_is_unchecked, found)))
-    return Amplifier(call, Check.INSIDE if is_checked else None) if found else None
+    return Amplifier(call, Check.INSIDE if is_checked else None, jumps=any(a.jumps for a in found)) if found else None
 
 
 def _batch_norm(node: Node, errors: Errors) -> Iterator[Amplifier]:
@@ -170,7 +186,9 @@ def _ranking(node: Node, errors: Errors) -> Iterator[Amplifier]:
         return
     rankings = errors.facts.type(node.output()).shape.size
     check = Check.NO_TIES if node.op != "TopK" else None
-    yield Amplifier(node, check, fails_on_raw_input=True, fails_often=rankings is None or rankings > _MOST_RANKINGS)
+    yield Amplifier(
+        node, check, fails_on_raw_input=True, fails_often=rankings is None or rankings > _MOST_RANKINGS, jumps=True
+    )
 
 
 def _step(node: Node, errors: Errors) -> Iterator[Amplifier]:
@@ -178,7 +196,9 @@ def _step(node: Node, errors: Errors) -> Iterator[Amplifier]:
         return
     check = Check.OFF_THRESHOLD if node.op in _CHECKABLE_STEPS else None
     size = errors.facts.type(node.output()).shape.size
-    yield Amplifier(node, check, fails_on_raw_input=True, fails_often=size is None or size > _MOST_THRESHOLDS)
+    yield Amplifier(
+        node, check, fails_on_raw_input=True, fails_often=size is None or size > _MOST_THRESHOLDS, jumps=True
+    )
 
 
 def _slopes(node: Node, errors: Errors) -> Iterator[Amplifier]:

@@ -1,7 +1,6 @@
 """What the passes over control flow are made of.
 
 `raise-control-flow`:
-    guards         the condition under which each node is alive
     conds          Switch/Merge conds to If
     frames         Switch/Merge loops to While
     regions        what those two share

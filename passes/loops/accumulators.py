@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-
 import attrs
 
 from passman import Context, Reason
-from passman.ir import Body, DType, Editor, Module, Node, Value, calls, index, sequencing, steps
+from passman.ir import Body, DType, Module, Node, Value, calls, index, sequencing, steps
 from passman.ir.dataflow import copies
 from passman.ir.inference import infer
 from passman.ir.module import CALL
 from passman.passes.loops import effects, ordering
-from passman.passes.loops.loop import Draft, Loop, loops
-from passman.passes.rewriting.finding import nodes_of
+from passman.passes.loops.loop import Loop, LoopEditor, loops
+from passman.patterns import Match, matches, op
 
 RELEASED = Reason("list-sink-removed", "it was removed: nothing reads this list, and a session cannot return one")
 FORWARDED = Reason("pops-forwarded", "it now takes directly {count} values that were pushed anew in every iteration")
 SCATTERED = Reason("list-sum-in-place", "{count} of its sums of whole lists now add to one item in place")
 BOUNDED = Reason("lists-bounded", "{count} of its lists now have room for {trips} items, as XLA requires")
+
+_ONE_ITEM = op("TensorListSetItem", op("TensorListReserve"), "position", "item", resize_if_index_out_of_bounds=False)
+_SUM_WITH_ONE_ITEM = op("AddN", "whole", _ONE_ITEM.named("single"), commutative=True)
 
 
 def release_sinks(body: Body, context: Context) -> Module:
@@ -69,15 +70,15 @@ def forward_pushed(body: Body, context: Context) -> Module:
         if push.inputs[1] in loop.invariants
     }
     for loop in loops(body):
-        draft, count = Draft(edit, loop), 0
+        editor, count = LoopEditor(edit, loop), 0
         for port, initial in enumerate(loop.node.inputs):
             value, pop = repeated.get(copies.source(body.graph, initial)), _step(loop, port, "TensorListPopBack")
             if value and pop and (index.users(loop.body.graph, pop.output(1)) or pop.output(1) in loop.results):
-                item = draft.pass_in(value, pop.attrs["element_dtype"], body.type(value).shape)
-                draft.body.redirect(pop.output(1), item)
+                item = editor.pass_in(value, pop.attrs["element_dtype"], body.type(value).shape)
+                editor.body.redirect(pop.output(1), item)
                 count += 1
         if count:
-            draft.apply()
+            editor.apply()
             context.remark(FORWARDED, loop.node, count=count)
     return edit.finish()
 
@@ -86,26 +87,19 @@ def add_in_place(body: Body, context: Context) -> Module:
     """The gradient of reading an item adds up two whole lists, although one of them holds only that item."""
     edit = body.edit()
     for loop in loops(body):
-        draft = Draft(edit, loop)
-        if count := sum(_add_in_place(draft.body, node) for node in nodes_of(loop.body.graph, {"AddN"})):
-            draft.apply()
+        editor = LoopEditor(edit, loop)
+        if count := sum(map(_add_in_place, matches(editor.body, _SUM_WITH_ONE_ITEM))):
+            editor.apply()
             context.remark(SCATTERED, loop.node, count=count)
     return edit.finish()
 
 
-def _add_in_place(edit: Editor, total: Node) -> bool:
-    graph = edit.body.graph
-    for whole, single in (total.inputs, total.inputs[::-1]) if len(total.inputs) == 2 else ():
-        write = graph[single]
-        if write.op != "TensorListSetItem" or graph[write.inputs[0]].op != "TensorListReserve":
-            continue
-        (_, position, item), dtype = write.inputs, write.attrs["element_dtype"]
-        if dtype in (DType.FLOAT32, DType.FLOAT64) and not write.attrs["resize_if_index_out_of_bounds"]:
-            add = functools.partial(edit.add, name=f"{total.name}/item", device=total.device)
-            old = add("TensorListGetItem", whole, position, add("Shape", item), element_dtype=dtype)
-            edit.update(total, op=write.op, inputs=(whole, position, add("AddN", old, item)), attrs=write.attrs)
-            return True
-    return False
+def _add_in_place(match: Match) -> bool:
+    whole, position, item, dtype = match["whole"], match["position"], match["item"], match.edit.dtype(match["item"])
+    if dtype not in (DType.FLOAT32, DType.FLOAT64):
+        return False
+    old = match.add("TensorListGetItem", whole, position, match.add("Shape", item), element_dtype=dtype)
+    return match.replace(match.add("TensorListSetItem", whole, position, match.add("AddN", old, item), like="single"))
 
 
 def bound(body: Body, context: Context) -> Module:

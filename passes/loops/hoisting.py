@@ -7,7 +7,7 @@ from passman.ir import Body, DType, Editor, Module, Node, Value, calls, directiv
 from passman.ir.inference import infer
 from passman.ir.traits import Trait
 from passman.passes.loops import effects
-from passman.passes.loops.loop import Draft, Loop, loops
+from passman.passes.loops.loop import Loop, LoopEditor, loops
 from passman.passes.rewriting.finding import predecessors
 from passman.passes.rewriting.splicing import retied
 
@@ -31,14 +31,16 @@ def _hoist(edit: Editor, loop: Loop) -> int:
         return 0
     needed = index.ancestors(graph, (value.node for value in values)) & ~index.is_op(graph, {"_Arg"})
     names = _copy_out(edit, loop, index.in_order(graph, needed))
-    draft, known = Draft(edit, loop), infer(loop.outer).callee(loop.node, loop.body.name or "")
+    editor, known = LoopEditor(edit, loop), infer(loop.outer).callee(loop.node, loop.body.name or "")
     for value in values:
         dtype = loop.body.dtype(value)
         assert dtype and known
-        draft.body.redirect(value, draft.pass_in(Value(names[value.node], value.port), dtype, known.type(value).shape))
+        editor.body.redirect(
+            value, editor.pass_in(Value(names[value.node], value.port), dtype, known.type(value).shape)
+        )
     for name in fixed - constant:
-        draft.body.remove(name)
-    draft.apply()
+        editor.body.remove(name)
+    editor.apply()
     return len(values)
 
 

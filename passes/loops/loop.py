@@ -111,7 +111,7 @@ def _functions(body: Body, node: Node) -> list[Body]:
     return [body.module.body(node.attrs[role].name) for role in ("cond", "body")]
 
 
-class Draft:
+class LoopEditor:
     """Changes to one loop. Its functions may have other users, so `apply` gives it copies of its own."""
 
     def __init__(self, edit: Editor, loop: Loop) -> None:

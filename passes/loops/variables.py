@@ -12,7 +12,7 @@ from passman.ir.inference import Inference, infer
 from passman.ir.inference.fact import is_small
 from passman.ir.module import CALL
 from passman.passes.loops import effects, ordering
-from passman.passes.loops.loop import Draft, Loop, loops
+from passman.passes.loops.loop import Loop, LoopEditor, loops
 from passman.passes.rewriting import hazards
 
 DROPPED = Reason("loop-variables-dropped", "nothing needs {count} of its variables")
@@ -36,9 +36,9 @@ def specialise(body: Body, context: Context) -> Module:
     """Write the constants and shapes that hold in every iteration into the loop's functions."""
     edit = body.edit()
     for loop in loops(body):
-        draft = Draft(edit, loop)
-        if sum(_specialise(inner, loop) for inner in (draft.cond, draft.body)):
-            draft.apply()
+        editor = LoopEditor(edit, loop)
+        if sum(_specialise(inner, loop) for inner in (editor.cond, editor.body)):
+            editor.apply()
             context.remark(SPECIALISED, loop.node)
     return edit.finish()
 
@@ -49,7 +49,7 @@ def drop_dead(body: Body, context: Context) -> Module:
     for loop in loops(body):
         kept = _live(loop)
         if 0 < len(kept) < len(loop.params):
-            Draft(edit, loop).apply(kept)
+            LoopEditor(edit, loop).apply(kept)
             ports |= {loop.node.output(old): loop.node.output(new) for new, old in enumerate(kept)}
             context.remark(DROPPED, loop.node, count=len(loop.params) - len(kept))
     if not ports:

@@ -2,7 +2,7 @@
 
 finding    the nodes to work on, and their neighbours
 hazards    what a rewrite must not disturb
-thresholds where the last bit of a float decides a whole number
+naming     names for new functions
 folding    constants as NumPy arrays, and the base class of the `fold-*` passes
 splicing   a copy of a function's body in the place of a call
 """

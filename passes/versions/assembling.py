@@ -14,7 +14,7 @@ from passman.passes.versions.outlining import Outline
 from passman.passes.versions.regions import Region
 from passman.passes.xla import marks
 
-_DRAFT = "passman_draft"  # stands for the interface until the functions, whose digest it holds, are finished
+_UNNAMED = "passman_unnamed"  # stands for the interface until the functions, whose digest it holds, are finished
 
 
 class Assembly:
@@ -47,15 +47,15 @@ class Assembly:
 
     def _functions(self, optimised: Sequence[Module]) -> tuple[str, Function, list[Function], list[Function]]:
         """The interface, the portable version, the variants, and what these call. All are named by their content."""
-        groups = [variants.as_functions(f"{_DRAFT}_v{n}", module, self.outline) for n, module in enumerate(optimised)]
+        groups = [variants.as_functions(f"{_UNNAMED}_v{n}", module, self.outline) for n, module in enumerate(optimised)]
         helpers = [function for group in groups for function in group[1:]]
         library, arguments = self.module.with_functions(helpers), len(self.outline.arguments)
-        heads = [_opted_out_as(optimised[0], self.outline.portable(f"{_DRAFT}_portable")), *(g[0] for g in groups)]
-        drafts = [*(dispatching.gated(library, function, arguments) for function in heads), *helpers]
+        heads = [_opted_out_as(optimised[0], self.outline.portable(f"{_UNNAMED}_portable")), *(g[0] for g in groups)]
+        functions = [*(dispatching.gated(library, function, arguments) for function in heads), *helpers]
 
-        interface = versions.PREFIX + digest(drafts)
-        names = {function.name: function.name.replace(_DRAFT, interface) for function in drafts}
-        final = [renamed(function, names) for function in drafts]
+        interface = versions.PREFIX + digest(functions)
+        names = {function.name: function.name.replace(_UNNAMED, interface) for function in functions}
+        final = [renamed(function, names) for function in functions]
         return interface, final[0], final[1 : len(heads)], final[len(heads) :]
 
 

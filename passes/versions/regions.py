@@ -40,8 +40,8 @@ from passman.ir.jit import kernel
 from passman.ir.traits import Trait, families
 from passman.passes.loops import effects
 from passman.passes.xla import masks
+from passman.passes.xla.classes import combined
 from passman.passes.xla.encapsulation import entries, partial
-from passman.passes.xla.partitions import combined
 
 EFFECT = Reason("has-effect", "stays outside the versions: this {op} must run exactly once")
 CONDITIONAL = Reason("conditional", "stays outside the versions: it is inside Switch/Merge control flow")

@@ -3,7 +3,7 @@
 The work:
     marking         `mark-for-compilation`: TensorFlow's rules for what may be compiled together
     strict          the stricter rules, which keep answers as they were
-    encapsulation   `encapsulate`: a compiled call for each piece of an XLA cluster
+    encapsulation   `encapsulate`: a compiled call for each partition of an XLA cluster
     devices         `pick-device-for-xla`: the one device of an XLA cluster
 What they share:
     marks           the attributes, and small questions about one node
@@ -13,7 +13,7 @@ What they share:
     lists           the nodes that a tensor list ties together
     cycle_graph     the frames of Switch/Merge loops
     deadness        when each node is live, as `predicates`
-    partitions      kernels that divide nodes into classes
+    classes         kernels that divide nodes into classes
 """
 
 from passman.ir.directives import must_compile, xla_cluster

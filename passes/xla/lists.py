@@ -6,7 +6,7 @@ import numpy as np
 
 from passman.ir import Body, DType, Node, analysis, index
 from passman.ir.index import Ids
-from passman.passes.xla.partitions import Arcs, runs, strong_components
+from passman.passes.xla.classes import Arcs, runs, strong_components
 
 
 @analysis

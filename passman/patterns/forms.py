@@ -27,6 +27,7 @@ class Binding:
     root: Node
     captures: Mapping[str, Value] = attrs.Factory(dict)
     nodes: tuple[Node, ...] = ()  # those that `op` and `const` matched, each before its inputs
+    hazard: str | None = None  # why it would not be safe to rewrite them
 
 
 @attrs.frozen
@@ -170,10 +171,11 @@ class Operation(Pattern):
         node = body.graph[value]
         if node.op not in self._names or len(self.operands) not in (0, len(node.inputs)):
             return
-        if value.port != self.port or not self._is_safe(body, node, binding.root):
+        if value.port != self.port:
             return
         if all(_has_attribute(body, node, name, wanted) for name, wanted in self.attributes.items()):
-            binding = attrs.evolve(binding, nodes=(*binding.nodes, node))
+            hazard = binding.hazard or self._hazard(body, node, binding.root)
+            binding = attrs.evolve(binding, nodes=(*binding.nodes, node), hazard=hazard)
             yield from self._bind_inputs(body, node.inputs, binding, 0)
             if len(self.operands) == 2 and self._commutes(body, node):
                 yield from self._bind_inputs(body, node.inputs[::-1], binding, 0)
@@ -192,16 +194,19 @@ class Operation(Pattern):
         is_sum = node.op == "Add" and node.attrs.get("T") is not DType.STRING  # on strings it joins them
         return is_sum or bool(definition and definition.is_commutative)
 
-    def _is_safe(self, body: Body, node: Node, root: Node) -> bool:
-        """Whether the node's outputs follow from its inputs, wherever and whenever the root runs."""
-        if node.name in body.graph.feeds or any(n in node.attrs and n not in self.attributes for n in _SPECIAL):
-            return False
+    def _hazard(self, body: Body, node: Node, root: Node) -> str | None:
+        """Why the node's outputs may not follow from its inputs, wherever and whenever the root runs."""
+        if node.name in body.graph.feeds:
+            return f"{node.name} may be fed"
+        if special := [name for name in _SPECIAL if name in node.attrs and name not in self.attributes]:
+            return f"{node.name} carries {special[0]}"
         if any(_is_reference(body, value) for value in node.inputs):
-            return False
+            return f"{node.name} reads a reference variable"
         if node is root:
-            return True
-        is_beside_root = root.device.satisfies(node.device) and set(node.colocated_with) <= {*root.colocated_with}
-        return is_beside_root and not calls.has_effects(body.module, node)
+            return None
+        if not (root.device.satisfies(node.device) and set(node.colocated_with) <= {*root.colocated_with}):
+            return f"{node.name} may be placed apart from it"
+        return f"{node.name} has effects" if calls.has_effects(body.module, node) else None
 
 
 @attrs.frozen

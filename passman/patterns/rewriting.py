@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -36,6 +36,7 @@ from passman.patterns.forms import Binding, Pattern
 from passman.remarks import Reason
 
 REWRITTEN = Reason("rewritten", "this {op} matched the pattern, and was rewritten")
+UNSAFE = Reason("not-rewritten", "this {op} matched the pattern, but stays: {why}")
 Rule: TypeAlias = Callable[..., Operand | Sequence[Operand] | None]
 
 _INHERITED = ("_class", directives.XLA_CLUSTER, directives.XLA_COMPILE, directives.XLA_SCOPE)
@@ -220,10 +221,11 @@ class Match:
         return ModelError(cause, node=self.root.name, function=self.edit.body.name)
 
 
-def matches(edit: Editor, pattern: Pattern) -> Iterator[Match]:
+def matches(edit: Editor, pattern: Pattern, context: Context | None = None) -> Iterator[Match]:
     """Each match in the editor's body, inputs first. One that overlaps an earlier rewrite is left for another run.
 
-    When the loop ends, the matched nodes that nothing needs any more are removed.
+    When the loop ends, the matched nodes that nothing needs any more are removed. With a `context`, a match that is
+    not safe to rewrite gets a remark.
     """
     body, graph = edit.body, edit.body.graph
     if (sought := _sought.get()) is not None:
@@ -234,8 +236,11 @@ def matches(edit: Editor, pattern: Pattern) -> Iterator[Match]:
         ports = body.ports(root)
         values = map(root.output, range(max(len(ports.outputs), 1) if ports else 1))
         bindings = (binding for value in values for binding in pattern.bind(body, value, Binding(root)))
-        binding = next((b for b in bindings if all(_is_untouched(edit, node) for node in b.nodes)), None)
-        if binding:
+        binding = _safest(b for b in bindings if all(_is_untouched(edit, node) for node in b.nodes))
+        if binding and binding.hazard:
+            if context:
+                context.remark(UNSAFE, root, op=root.op, why=binding.hazard)
+        elif binding:
             match = Match(edit, binding)
             yield match
             match._drop_unused()
@@ -273,7 +278,7 @@ def rewrite(pattern: Pattern) -> Callable[[Rule], Callable[..., None]]:
         def apply(edit: Editor, context: Context, **given: Any) -> None:
             if any(p.name == "context" for p in parameters):
                 given["context"] = context
-            for match in matches(edit, pattern):
+            for match in matches(edit, pattern, context):
                 result = rule(match, **{name: match.captures.get(name) for name in captures}, **given)
                 if result is not None and match.replace(*([result] if isinstance(result, Operand) else result)):
                     context.remark(REWRITTEN, match.root, op=match.root.op)
@@ -283,6 +288,16 @@ def rewrite(pattern: Pattern) -> Callable[[Rule], Callable[..., None]]:
         return apply
 
     return decorate
+
+
+def _safest(bindings: Iterable[Binding]) -> Binding | None:
+    """The first that has no hazard, or else the first."""
+    first = None
+    for binding in bindings:
+        if not binding.hazard:
+            return binding
+        first = first or binding
+    return first
 
 
 def _roots(edit: Editor, pattern: Pattern) -> list[Node]:

@@ -8,6 +8,9 @@ from click.testing import CliRunner
 import passman
 from passman import UsageError, base, registry
 from passman.cli import main
+from passman.ir import inference, traits
+from passman.passes.xla import xla_cluster
+from passman.testing.generation import catalogue
 
 GOOD = '''
 from pathlib import Path
@@ -140,3 +143,40 @@ sys.exit(", ".join({"numba", "tensorflow", "networkx"} & sys.modules.keys()) or 
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+EXPM1 = """
+import numpy as np
+from passman.ir.traits import Trait, declare
+
+SMOOTH = Trait.ELEMENTWISE | Trait.CONTINUOUS | Trait.ROUNDS
+declare("Expm1", SMOOTH, compute=np.expm1, kinds="f", cost="exp", compiled="f")
+"""
+
+
+def what_is_known_of_expm1():
+    text = """passman-ir 1
+    x = Placeholder() {dtype=float32, shape=[1000]}
+    k = Const() {value=float32[](0)}
+    y = Expm1(x)
+    z = Expm1(k)
+    """
+    manager = passman.PassManager("fold-constants, mark-for-compilation{strict, min_size=1}")
+    inference.table.memo.clear()
+    result = manager.run(module := passman.ir.parse(text))
+    return {
+        "inference": module.body().type(module.graph["y"].output()).shape.dims == (1000,),
+        "evaluation": result.module.graph["z"].op == "Const",
+        "cost": not any("Expm1" in assumption for assumption in result.cost_before.assumptions),
+        "compiling": xla_cluster(result.module.graph["y"]) is not None,
+        "fuzzing": "Expm1" in catalogue.steerable_ops(),
+    }
+
+
+def test_a_plugin_teaches_an_elementwise_op_to_every_part_at_once(install, monkeypatch):
+    monkeypatch.setattr(
+        traits.table, "_TABLE", {op: known for op, known in traits.table._TABLE.items() if op != "Expm1"}
+    )
+    assert not any(what_is_known_of_expm1().values())
+    install("special", EXPM1, ops={"expm1": "SMOOTH"})
+    assert all(what_is_known_of_expm1().values())

@@ -310,7 +310,7 @@ ODD_ATTRIBUTES = {
 @pytest.mark.filterwarnings("error")
 def test_no_rule_raises_on_a_senseless_node():
     random, nodes = np.random.default_rng(0), list(ODD_SOURCES)
-    for op in map(facts.op, sorted(table.rules)):
+    for op in map(facts.op, sorted(table.rules.keys() - {table.ANY_ELEMENTWISE} | traits.ops_with(Trait.ELEMENTWISE))):
         for attempt in range(8):
             choices = {name: ODD_ATTRIBUTES[a.type] for name, a in op.attrs.items() if a.type in ODD_ATTRIBUTES}
             attrs = {name: values[random.integers(len(values))] for name, values in choices.items()}

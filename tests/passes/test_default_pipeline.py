@@ -26,7 +26,9 @@ def test_the_example_is_compiled_and_stays_portable():
     original = ir.read(EXAMPLE)
     result = optimise(original)
     assert result.speed_up > 1.2
-    assert any(node.attrs.get("_XlaMustCompile") for node in result.module.graph)
+    assert [
+        variant.needs_xla for each in ir.versions.versions(result.module).values() for variant in each.variants
+    ] == [True]
     assert not any(node.device for body in result.module.bodies() for node in body)
     assert result.module.graph["image"].attrs["shape"].dims[0] is None
     assert_same_answers(original, result.module)

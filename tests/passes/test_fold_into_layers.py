@@ -55,7 +55,7 @@ def test_only_the_layer_and_a_bias_remain(make):
         "Placeholder()",
         "Const()",
         f"{module.graph['layer'].op}(x, layer/weights)",
-        "BiasAdd(layer, layer/bias)",
+        "BiasAdd(layer__opt, layer/bias)",
         f"Tanh({module.graph['Tanh'].inputs[0].node})",
     }
     assert run("fold-batch-norm", folded).module is folded

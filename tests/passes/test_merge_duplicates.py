@@ -11,9 +11,9 @@ def test_equal_subgraphs_merge_in_either_operand_order():
 
     assert listing(run("merge-duplicates", build(make)).module) == {
         "x": "Placeholder()",
-        "Const": "Const()",
-        "Mul": "Mul(x, Const)",
-        "Sub": "Sub(Mul, Mul, ^Mul)",
+        "Const__opt": "Const()",  # to feed either under its old name would now feed its twin too
+        "Mul__opt": "Mul(x, Const__opt)",
+        "Sub": "Sub(Mul__opt, Mul__opt, ^Mul__opt)",
     }
 
 

@@ -74,8 +74,8 @@ def test_every_implementation_stays_unless_hardware_is_described():
     assert list(run("select-implementation{only_if_described}", module, "CPU:0").module.functions) == ["generic"]
 
 
-@pytest.mark.parametrize("interface", ["passman/step", "passman_step"])
-def test_our_own_versions_are_left_to_tensorflow(interface):
+def test_our_own_versions_are_left_to_tensorflow():
+    interface = "passman_step"
     module = calling(version("portable", None, interface=interface), version("fast", "CPU", interface=interface))
     assert run("select-implementation", module, "CPU:0").module is module
 

@@ -16,7 +16,7 @@ from passman.ir.index import Ids, Mask
 from passman.ir.traits import Trait, families
 from passman.ir.traits.families import VARIABLES
 from passman.passes.xla import masks, ops
-from passman.passes.xla.partitions import Arcs, combined, reached_by
+from passman.passes.xla.classes import Arcs, combined, reached_by
 
 
 @analysis
@@ -85,7 +85,7 @@ def _tap_teams(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> tu
     varies = walks.downstream(edges, fed | effects)
     exact = taps & (~varies | _before_initializers(graph, walks.downstream(edges, fed), fed))
     widened = is_main & np.isin(demand, demand[taps & ~exact])
-    widened &= taps | ~index.is_op(graph, families.LIST_MAKERS)  # a list must stay in one piece with its readers
+    widened &= taps | ~index.is_op(graph, families.LIST_MAKERS)  # a list must stay in one partition with its readers
     seeds = np.concatenate([everyone[exact], edges.source[waits], everyone[widened]])
     teams = [everyone[exact], len(graph) + edges.target[waits], 2 * len(graph) + demand[widened]]
     return seeds, np.concatenate(teams)

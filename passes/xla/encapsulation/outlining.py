@@ -1,4 +1,4 @@
-"""Move pieces of a body into functions, and put a compiled call in the place of each."""
+"""Move partitions of a body into functions, and put a compiled call in the place of each."""
 
 from __future__ import annotations
 
@@ -17,64 +17,56 @@ from passman.ir.inference import infer
 from passman.ir.traits import families
 from passman.passes.rewriting import hazards
 from passman.passes.xla import ops
-from passman.passes.xla.encapsulation import spares
+from passman.passes.xla.classes import NONE
 from passman.passes.xla.encapsulation.bodies import Bodies
 from passman.passes.xla.encapsulation.handles import handed_on, handles
 from passman.passes.xla.encapsulation.literals import literals
-from passman.passes.xla.encapsulation.pieces import Piece
+from passman.passes.xla.encapsulation.splitting import Partition
 from passman.passes.xla.marks import without_xla_clusters
-from passman.passes.xla.partitions import NONE
 
 _SHAPES = "_output_shapes"
 
 
 @attrs.frozen
 class Call:
-    """What became of a piece."""
+    """What became of a partition."""
 
-    piece: Piece
+    partition: Partition
     name: str
     function: str
     arguments: tuple[Value, ...]  # as the original body names them
 
 
 @bulk_allocation()
-def outline(body: Body, pieces: Sequence[Piece], bodies: Bodies) -> tuple[Graph, list[Call]]:
-    """The body with a call for each piece and no marks. The functions go into `bodies`."""
-    caller = _Caller(body, pieces)
-    made = [caller.call(number, _Callee(caller, number), bodies) for number in range(len(pieces))]
+def outline(body: Body, partitions: Sequence[Partition], bodies: Bodies) -> tuple[Graph, list[Call]]:
+    """The body with a call for each partition and no marks. The functions go into `bodies`."""
+    caller = _Caller(body, partitions)
+    made = [caller.call(number, _Callee(caller, number), bodies) for number in range(len(partitions))]
     return without_xla_clusters(caller.finish()), made
 
 
 class _Caller:
-    """The body that the pieces leave."""
+    """The body that the partitions leave."""
 
-    def __init__(self, body: Body, pieces: Sequence[Piece]) -> None:
-        self.body, self.graph, self.pieces, self.edit = body, body.graph, pieces, body.edit()
+    def __init__(self, body: Body, partitions: Sequence[Partition]) -> None:
+        self.body, self.graph, self.partitions, self.edit = body, body.graph, partitions, body.edit()
         self.literals = literals(body.graph)
-        self.home = {node.name: number for number, piece in enumerate(pieces) for node in piece.members}
+        self.home = {node.name: number for number, partition in enumerate(partitions) for node in partition.members}
         self._homes = np.full(len(self.graph), NONE, np.int32)
         self._homes[list(map(self.graph.ids.__getitem__, self.home))] = list(self.home.values())
         self.leaving = self._leaving()
         self.taken = self._taken_literals()
 
     def call(self, number: int, callee: _Callee, bodies: Bodies) -> Call:
-        piece = self.pieces[number]
+        partition = self.partitions[number]
         results = [value for value in self.leaving[number] if self.body.dtype(value) is not DType.RESOURCE]
-        spare = [] if callee.holds_weights else spares.among(self.body, piece.members, results)
-        results = [value for value in results if value not in spare]
-        call = self._add_call(f"xla_call_{number}", piece, callee, results, bodies)
+        call = self._add_call(f"xla_call_{number}", partition, callee, results, bodies)
         outputs = {value: call.output(port) for port, value in enumerate(results)}
-        if spare:
-            second = self._add_call(f"{call.name}/spare", piece, callee, spare, bodies, is_compiled=False)
-            outputs |= {value: second.output(port) for port, value in enumerate(spare)}
         outputs |= {value: self._handle(value, call.name) for value in self.leaving[number] if value not in outputs}
-        self._stand_in(piece, call.name, outputs)
-        return Call(piece, call.name, call.attrs["f"].name, callee.arguments)
+        self._stand_in(partition, call.name, outputs)
+        return Call(partition, call.name, call.attrs["f"].name, callee.arguments)
 
-    def _add_call(
-        self, name: str, piece: Piece, callee: _Callee, results: list[Value], bodies: Bodies, is_compiled: bool = True
-    ) -> Node:
+    def _add_call(self, name: str, partition: Partition, callee: _Callee, results: list[Value], bodies: Bodies) -> Node:
         values: dict[str, Any] = {
             "Tin": callee.dtypes,
             "Tout": tuple(map(self.body.dtype, results)),
@@ -82,15 +74,14 @@ class _Caller:
             "config_proto": "",
             "executor_type": "",
             "f": FuncRef(callee.define(results, bodies)),
+            directives.XLA_MUST_COMPILE: True,
         }
-        if is_compiled:
-            values[directives.XLA_MUST_COMPILE] = True
         if results:
             values[_SHAPES] = tuple(map(self._visible_shape, results))
         waits = tuple(dict.fromkeys([*callee.waits, *(self._witness(alias) for alias in callee.aliases)]))
         name = self.edit.fresh_name(name)
         return self.edit.insert(
-            Node(name, "StatefulPartitionedCall", callee.arguments, waits, Attrs(values), piece.device)
+            Node(name, "StatefulPartitionedCall", callee.arguments, waits, Attrs(values), partition.device)
         )
 
     def finish(self) -> Graph:
@@ -110,11 +101,11 @@ class _Caller:
                 self.edit.remove(node)
         return self.edit.graph()
 
-    def _stand_in(self, piece: Piece, call: str, outputs: dict[Value, Value]) -> None:
+    def _stand_in(self, partition: Partition, call: str, outputs: dict[Value, Value]) -> None:
         """Send the members' readers to the call. An exported member leaves an `Identity` under its name."""
         for old, new in outputs.items():
             self.edit.redirect(old, new)
-        for node in piece.members:
+        for node in partition.members:
             if node.name not in self.graph.exported:
                 self.edit.remove(node, after=call)
                 continue
@@ -145,7 +136,7 @@ class _Caller:
         return self.edit.insert(node)
 
     def _leaving(self) -> dict[int, list[Value]]:
-        """For each piece, the values that something outside it reads or names."""
+        """For each partition, the values that something outside it reads or names."""
         graph, edges, homes = self.graph, index.edges(self.graph), self._homes
         leaves = (homes[edges.source] != homes[edges.target]) & (homes[edges.source] != NONE)
         leaves &= edges.slot != index.CONTROL
@@ -160,7 +151,7 @@ class _Caller:
         return leaving
 
     def _taken_literals(self) -> set[str]:
-        """The literals that calls may take in: the small ones, and the large ones that one piece alone reads."""
+        """The literals that calls may take in: the small ones, and the large ones that one partition alone reads."""
         graph, edges = self.graph, index.edges(self.graph)
         is_literal = index.mask(graph, self.literals)
         reads = is_literal[edges.source] & ~(is_literal[edges.target] & (edges.slot != index.CONTROL))
@@ -188,23 +179,22 @@ class _Caller:
 
 
 class _Callee:
-    """One piece, with its edges renumbered: members first, then its constants. Parameters count down from -1."""
+    """One partition, with its edges renumbered: members first, then its constants. Parameters count down from -1."""
 
     def __init__(self, caller: _Caller, number: int) -> None:
-        self._caller, self._nodes = caller, list(caller.pieces[number].members)
+        self._caller, self._nodes = caller, list(caller.partitions[number].members)
         self._local = {node.name: position for position, node in enumerate(self._nodes)}
         self._members = frozenset(self._local)
         self._params: dict[tuple[DType | None, Hashable], tuple[int, Value]] = {}
-        self.holds_weights = False
         self.waits: dict[str, None] = {}
         self.aliases: dict[Value, None] = {}
-        self._edges = [self._edges_of(node) for node in caller.pieces[number].members]
+        self._edges = [self._edges_of(node) for node in caller.partitions[number].members]
         self._edges += [((), ())] * (len(self._nodes) - len(self._edges))
         self.arguments = tuple(value for _, value in self._params.values())
         self.dtypes = tuple(dtype for dtype, _ in self._params if dtype)
 
     def define(self, results: Sequence[Value], bodies: Bodies) -> str:
-        """The name of a function for this piece. Pieces that differ only in their names share one."""
+        """The name of a function for this partition. Partitions that differ only in their names share one."""
         forms = list(map(bodies.form, self._nodes))
         params = tuple(map(self._parameter, range(len(self.arguments))))
         returned = tuple((self._local[value.node], value.port) for value in results)
@@ -217,8 +207,8 @@ class _Callee:
         self, forms: Sequence[tuple[str, Attrs]], params: Sequence[Attrs], results: Sequence[Value]
     ) -> Function:
         body = self._caller.body
-        spare = (word for number in itertools.count() if (word := f"arg_{number}") not in self._local)
-        nodes = [Node(word, "_Arg", attrs=values) for values, word in zip(params, spare, strict=False)]
+        unused = (word for number in itertools.count() if (word := f"arg_{number}") not in self._local)
+        nodes = [Node(word, "_Arg", attrs=values) for values, word in zip(params, unused, strict=False)]
         names = [node.name for node in (*self._nodes, *reversed(nodes))]
         for node, (op, values), (inputs, controls) in zip(self._nodes, forms, self._edges, strict=True):
             sources = tuple([Value(names[n], port) for n, port in inputs])
@@ -255,7 +245,6 @@ class _Callee:
         if value.node in caller.taken:
             const, waits = caller.literals[value.node]
             controls += waits
-            self.holds_weights |= caller.literals[value.node].is_large
             if const.name not in self._local:
                 self._local[const.name] = len(self._nodes)
                 self._nodes.append(const)

@@ -26,7 +26,7 @@ def recompilations(body: Body, made: Sequence[Call]) -> Iterator[Remark]:
         if loose:
             fed = [feed for feed in _loose_feeds(body.module) if _depends_on(body, loose, feed)]
             words = [_dimensions(body.module.body(), feed) for feed in fed] or [_dimensions(body, loose[0])]
-            details = {"call": call.name, "cluster": call.piece.cluster, "dimensions": " or ".join(words)}
+            details = {"call": call.name, "cluster": call.partition.cluster, "dimensions": " or ".join(words)}
             yield Remark(RECOMPILES, call.name, body.name, details)
 
 

@@ -103,12 +103,10 @@ def _why_untested(op: str, dtypes: tested.Typing) -> Reason:
 
 def _by_value(body: Body) -> Iterator[tuple[Reason, Mask]]:
     """A variant checks its values at run time, so these rules are for what is compiled outside one."""
-    if not versions.is_draft(body.module):
+    if not versions.is_speculative(body.module):
         yield LOSES_NAN, _hiding_nan(body) | _float_extremes(body)
-        yield (
-            THRESHOLD,
-            rounding.before_amplifiers(body) & index.with_trait(body.graph, Trait.ROUNDS) & masks.touches_floats(body),
-        )
+        rounds = index.with_trait(body.graph, Trait.ROUNDS) & masks.touches_floats(body)
+        yield THRESHOLD, rounds & rounding.before_amplifiers(body, only_likely=True)
 
 
 def _float_extremes(body: Body) -> Mask:

@@ -1,4 +1,4 @@
-"""Divide a body's XLA clusters into pieces, each of which can become one compiled call."""
+"""Divide a body's XLA clusters into partitions, each of which can become one compiled call."""
 
 from __future__ import annotations
 
@@ -18,16 +18,15 @@ from passman.ir.graph import NO_DEVICE
 from passman.ir.index import Ids, Mask
 from passman.ir.traits import Trait, families
 from passman.passes.xla import lists, masks
+from passman.passes.xla.classes import NONE, Arcs, combined, runs, stages, strong_components
 from passman.passes.xla.devices import DeviceClash, pick_device_for_xla
-from passman.passes.xla.encapsulation import counting, entries, partial, spares, vetting
+from passman.passes.xla.encapsulation import counting, entries, partial, vetting
 from passman.passes.xla.encapsulation.handles import handles
 from passman.passes.xla.encapsulation.literals import large_literals, literals
-from passman.passes.xla.partitions import NONE, Arcs, combined, runs, stages, strong_components
 
 UNUSED = Reason("unused", "stays outside {cluster}: no entry point needs it")
 LIST = Reason("list-at-boundary", "stays outside {cluster}: a tensor list cannot enter or leave a compiled call")
-SMALL = Reason("piece-too-small", "stays outside {cluster}: its piece of that XLA cluster is too small for a call")
-SHARED_READ = Reason("shared-read", "stays outside {cluster}: a call for values that the step never uses reads it too")
+SMALL = Reason("piece-too-small", "stays outside {cluster}: its partition of that XLA cluster is too small for a call")
 COUNTER = Reason("loop-counter", "stays outside {cluster}: it counts the trips of a loop that is not compiled")
 OPTIONAL_WRITE = Reason("optional-write", "stays outside {cluster}: compiled, it could run a write that a fetch skips")
 OPTIONAL_FEED = Reason("optional-feed", "stays outside {cluster}: compiled, it could need a feed that a fetch does not")
@@ -36,15 +35,15 @@ CYCLE = Reason("cycle-split", "{cluster} becomes several calls: a path leaves it
 
 
 @attrs.frozen
-class Piece:
+class Partition:
     cluster: str
     members: list[Node]  # no literal is among them
     device: DeviceName
 
 
 @attrs.define(slots=False)
-class Division:
-    """The pieces of one body, and why each other marked node is in none."""
+class Partitioner:
+    """The partitions of one body, and why each other marked node is in none."""
 
     body: Body
     min_size: int
@@ -60,20 +59,21 @@ class Division:
         self._is_member = (self._cluster != NONE) & ~large_literals(graph)
 
     @functools.cached_property
-    def pieces(self) -> list[Piece]:
+    def partitions(self) -> list[Partition]:
         for reason, refused in vetting.refusals(self.body, self._is_member):
             self._refuse(reason, refused)
-        self._refuse(SHARED_READ, spares.reads_to_leave_out(self.body, self._cluster))
         self._refuse(COUNTER, counting.counters(self.body) & ~self._is_literal)
         self._refuse(OPTIONAL_WRITE, partial.may_skip_a_write(self.body))
         self._refuse(OPTIONAL_FEED, partial.may_skip_a_feed(self.body))
-        piece = self._divide()
-        self._refuse(SMALL, ~self._is_worth_a_call(piece))
+        partition = self._divide()
+        self._refuse(SMALL, ~self._is_worth_a_call(partition))
         members = np.flatnonzero(self._is_member & ~self._is_literal)
         nodes = self.body.graph.nodes
         return [
-            Piece(self._names[self._cluster[ids[0]]], [nodes[n] for n in ids.tolist()], self._device(ids) or NO_DEVICE)
-            for ids in sorted(runs(members, piece), key=lambda ids: int(ids[0]))
+            Partition(
+                self._names[self._cluster[ids[0]]], [nodes[n] for n in ids.tolist()], self._device(ids) or NO_DEVICE
+            )
+            for ids in sorted(runs(members, partition), key=lambda ids: int(ids[0]))
         ]
 
     def remarks(self) -> Iterator[Remark]:
@@ -92,7 +92,7 @@ class Division:
         return bool(refused.any())
 
     def _divide(self) -> Ids:
-        """Each node's piece. Contracting the pieces leaves no cycle, even if contracting the XLA clusters would."""
+        """Each node's partition. Contracting these leaves no cycle, even if contracting the XLA clusters would."""
         graph = self.body.graph
         size, frame, arcs = len(graph), frames(graph).of_node, _with_frames(graph)
         component = strong_components(arcs)
@@ -109,32 +109,32 @@ class Division:
             padded = np.full(len(order), NONE, np.int32)
             padded[:size][self._is_member] = group[self._is_member]
             stage = stages(arcs, order, padded)[:size]
-            piece = np.where(self._is_member, combined(group, stage), NONE).astype(np.int32)
-            if not self._refuse(LIST, self._loose_lists(piece)):
+            partition = np.where(self._is_member, combined(group, stage), NONE).astype(np.int32)
+            if not self._refuse(LIST, self._loose_lists(partition)):
                 break
-        distinct = np.unique(piece, return_index=True)[1]
+        distinct = np.unique(partition, return_index=True)[1]
         distinct = distinct[self._is_member[distinct]]
         self._on_cycles = set(self._cluster[distinct[np.bincount(group[distinct])[group[distinct]] > 1]].tolist())
-        return piece
+        return partition
 
-    def _loose_lists(self, piece: Ids) -> Mask:
-        """All that handle a tensor list which is also seen outside one piece."""
+    def _loose_lists(self, partition: Ids) -> Mask:
+        """All that handle a tensor list which is also seen outside one partition."""
         graph = self.body.graph
         seen = index.mask(graph, [*graph.exported, *lists.given_to_caller(self.body)])
         loose = np.zeros(len(graph), np.bool_)
         for users in lists.sharing_groups(self.body):
-            loose[users] = seen[users].any() or (piece[users] != piece[users[0]]).any()
+            loose[users] = seen[users].any() or (partition[users] != partition[users[0]]).any()
         return loose
 
-    def _is_worth_a_call(self, piece: Ids) -> Mask:
+    def _is_worth_a_call(self, partition: Ids) -> Mask:
         """An XLA cluster that was marked below the minimum size is still wanted, but no fragment of it."""
         graph = self.body.graph
-        piece, cluster = piece + 1, self._cluster + 1
+        partition, cluster = partition + 1, self._cluster + 1
         works = ~(index.with_trait(graph, Trait.NO_WORK) | index.is_op(graph, {"ReadVariableOp", "VarIsInitializedOp"}))
         insists = index.forms(graph).map(
             lambda node: node.attrs.get(directives.XLA_COMPILE) is True or bool(calls.callees(self.body.module, node))
         )
-        size = np.bincount(piece, works * np.where(insists, self.min_size, 1))[piece]
+        size = np.bincount(partition, works * np.where(insists, self.min_size, 1))[partition]
         return np.asarray(size >= np.bincount(cluster, works)[cluster].clip(1, self.min_size))
 
     # Devices

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from support import run
+from versions.versioned import optimised, variants
 
 from passman import ir
-from passman.passes.xla import must_compile
 
 tf = pytest.importorskip("tensorflow")
 v1 = tf.compat.v1
@@ -24,10 +23,10 @@ def training():
             tf.identity(hidden, "step")
         v1.global_variables_initializer()
     original = ir.with_step(ir.from_bytes(graph.as_graph_def().SerializeToString()), fetches=["step"])
-    spare = [
+    unused = [
         op.name for op in graph.get_operations() if "tuple/control_dep" in op.name and not op.outputs[0].consumers()
     ]
-    return original, run("mark-for-compilation{strict},encapsulate", original).module, spare
+    return original, optimised(original), unused
 
 
 def two_steps(module, fetches):
@@ -38,19 +37,15 @@ def two_steps(module, fetches):
 
 
 def test_the_step_does_not_compute_them(training):
-    _, result, spare = training
-    in_step = [
-        node for node, runs in zip(result.graph, ir.index.ancestors(result.graph, ["step"]), strict=True) if runs
-    ]
-    calls = [node for node in in_step if node.op == "StatefulPartitionedCall"]
-    assert len(spare) >= 20
-    assert calls and all(map(must_compile, calls))
-    assert sum(len(call.attrs["Tout"]) for call in calls) < 5
+    _, result, unused = training
+    [variant] = variants(result)
+    assert len(unused) >= 20
+    assert variant.needs_xla and len(result.functions[variant.function].results) < 5
 
 
 @pytest.mark.parametrize("others", [[], ["step"]], ids=["alone", "with the update"])
 def test_they_are_what_they_were(training, others):
-    original, result, spare = training
-    for expected, found in zip(*(two_steps(module, [*spare, *others]) for module in (original, result)), strict=True):
+    original, result, unused = training
+    for expected, found in zip(*(two_steps(module, [*unused, *others]) for module in (original, result)), strict=True):
         for a, b in zip(expected, found, strict=True):
             np.testing.assert_allclose(b, a, rtol=1e-4, atol=1e-6)
