@@ -18,7 +18,8 @@ declare(
     StridedSliceGrad TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unpack
     EmptyTensorList TensorListConcatV2 TensorListFromTensor TensorListGather TensorListGetItem TensorListPopBack
     TensorListPushBack TensorListReserve TensorListScatterV2 TensorListSetItem TensorListSplit TensorListStack
-    OptionalFromValue OptionalGetValue
+    OptionalFromValue OptionalGetValue StackPopV2 StackPushV2 TensorArrayConcatV3 TensorArrayGatherV3 TensorArrayGradV3
+    TensorArrayReadV3 TensorArrayScatterV3 TensorArraySizeV3 TensorArraySplitV3 TensorArrayWriteV3
     Enter Exit Merge NextIteration Switch RefEnter RefExit RefMerge RefNextIteration RefSwitch _SwitchN""",
     Trait.REARRANGES | Trait.CONTINUOUS,
 )

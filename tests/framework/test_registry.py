@@ -167,7 +167,7 @@ def what_is_known_of_expm1():
     return {
         "inference": module.body().type(module.graph["y"].output()).shape.dims == (1000,),
         "evaluation": result.module.graph["z"].op == "Const",
-        "cost": not any("Expm1" in assumption for assumption in result.cost_before.assumptions),
+        "cost": not any("no cost rule" in assumption for assumption in result.cost_before.assumptions),
         "compiling": xla_cluster(result.module.graph["y"]) is not None,
         "fuzzing": "Expm1" in catalogue.steerable_ops(),
     }

@@ -71,7 +71,9 @@ def test_each_output_needs_only_its_own_feeds():
 
 
 TWO_RESULTS = {
-    "branch": lambda a, b: v1.cond(a[0, 0] > 0, lambda: (work(a), work(a + b)), lambda: (work(-a), work(a - b))),
+    "branch": lambda a, b: v1.cond(
+        (a @ X.T)[0, 0] > 0, lambda: (work(a), work(a + b)), lambda: (work(-a), work(a - b))
+    ),
     "loop": lambda a, b: v1.while_loop(lambda i, *_: i < 3, lambda i, a, b: (i + 1, work(a), a + b), [0, a, b])[1:],
     "call": lambda a, b: tf.function(lambda a, b: (work(a), work(a + b)), autograph=False)(a, b),
 }

@@ -37,7 +37,7 @@ def regions(specimen: Specimen) -> Iterator[Specimen]:
     """Whole loops, and all before or after one node. These take out control flow, which cannot go piece by piece."""
     for body in specimen.module.bodies():
         graph = body.graph
-        nests = {node.name: frames(graph).nest(frame) for node, frame in zip(graph, frames(graph).of_node, strict=True)}
+        nests = _nests(graph)
         for loop in sorted(set(nests.values()) - {()}):
             yield from _without(specimen, body, (name for name, its in nests.items() if its[: len(loop)] == loop))
         for node in graph if len(graph) <= _FEW else ():
@@ -49,9 +49,14 @@ def regions(specimen: Specimen) -> Iterator[Specimen]:
 def first_trips(specimen: Specimen) -> Iterator[Specimen]:
     """Straight code in place of a Switch/Merge loop: its body, run once."""
     for body in specimen.module.bodies():
-        for loop in sorted(set(frames(body.graph).values()) - {()}):
-            inside = {name for name, its in frames(body.graph).items() if its == loop}
+        nests = _nests(body.graph)
+        for loop in sorted(set(nests.values()) - {()}):
+            inside = {name for name, its in nests.items() if its == loop}
             yield specimen.with_body(body, _straightened(body.graph, inside))
+
+
+def _nests(graph: Graph) -> dict[str, tuple[str, ...]]:
+    return {node.name: frames(graph).nest(frame) for node, frame in zip(graph, frames(graph).of_node, strict=True)}
 
 
 def _straightened(graph: Graph, inside: set[str]) -> Iterator[Node]:

@@ -111,7 +111,7 @@ class _Runs(Instrument):
     seen: list[tuple[Pass, Module]] = attrs.Factory(list)
 
     def after(self, record: Record, before: Module, after: Module) -> None:
-        if record.changed and not isinstance(record.pass_, Group) and not versions.is_draft(before):
+        if record.changed and not isinstance(record.pass_, Group) and not versions.is_speculative(before):
             self.seen.append((record.pass_, before))
 
 
