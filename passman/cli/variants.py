@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from passman.cli.terminal import print_table, say
 from passman.clusters import Cost
-from passman.ir import Module, index, versions
+from passman.ir import Module, directives, index, versions
 from passman.ir.workload import Step, current_step, workload
 from passman.remarks import Remark
 from passman.results import Record, Result
@@ -20,7 +20,7 @@ _SAMPLE = 1000  # remarks that are read to find the commonest
 
 
 def compiles(module: Module) -> bool:
-    return any(node.attrs.get("_XlaMustCompile") for body in module.bodies() for node in index.forms(body.graph).values)
+    return any(directives.must_compile(node) for body in module.bodies() for node in index.forms(body.graph).values)
 
 
 def print_variants(result: Result) -> None:

@@ -100,7 +100,7 @@ def compiled_calls(module: Module) -> set[str]:
     names = {True: set[str](), False: set[str]()}
     for body in module.bodies():
         for node in body:
-            names[bool(node.attrs.get("_XlaMustCompile"))].add(node.name.rpartition("/")[2])
+            names[directives.must_compile(node)].add(node.name.rpartition("/")[2])
     return names[True] - names[False]
 
 
