@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Iterator, Mapping
 
 import attrs
@@ -56,8 +57,9 @@ def amplifiers(facts: Inference, exact_parameters: bool = True) -> Mapping[str, 
 
 @analysis
 def _amplifiers(body: Body, facts: Inference, exact_parameters: bool) -> Mapping[str, list[Amplifier]]:
-    errors = Errors(facts, exact_parameters)
-    return {node.name: found for node in body if (found := list(_at(node, errors)))}
+    graph, errors = body.graph, Errors(facts, exact_parameters)
+    seen = _feeding(graph, index.mask(graph, graph.roots) | sequencing.effects(body))  # others are only waited for
+    return {node.name: found for node in itertools.compress(graph, seen) if (found := list(_at(node, errors)))}
 
 
 def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Mapping[str, Mask]:

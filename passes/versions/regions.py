@@ -26,6 +26,7 @@ from passman.ir import (
     directives,
     index,
     rounding,
+    sequencing,
     steps,
     traits,
     walks,
@@ -106,6 +107,13 @@ class Region:
         """The values that only other nodes read, such as the many that differentiation leaves unused."""
         is_named = self.graph.exported.__contains__
         return [value for value in dict.fromkeys(self._read_by(~self.needed)) if not is_named(value.node)]
+
+    @functools.cached_property
+    def used(self) -> Mask:
+        """The members whose values reach a result or an effect. The rest are only waited for, or for side readers."""
+        graph = self.graph
+        ends = index.mask(graph, (value.node for value in self.results)) | sequencing.effects(self.body)
+        return self.is_member & walks.upstream(index.data_edges(graph), ends, ~self.is_member)
 
     @functools.cached_property
     def lookahead(self) -> Mask:
@@ -249,7 +257,7 @@ def _objections(region: Region) -> Iterator[tuple[Reason, Mask, dict[str, object
     yield OPEN_SHAPE, index.mask(graph, (node.name for value in open_inputs for node in index.users(graph, value))), {}
     handles = (value.node for value in region.results if region.body.dtype(value) is DType.RESOURCE)
     yield EFFECT, index.mask(graph, handles), {}
-    among, checkable = region.is_member | region.followers, region.is_member | region.lookahead
+    among, checkable = region.used | region.followers, region.is_member | region.lookahead
     for name, nodes in rounding.must_be_exact(facts, among, checkable).items():
         yield AMPLIFIED, nodes, {"amplifier": name, "op": graph[name].op}
 

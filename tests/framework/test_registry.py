@@ -160,6 +160,7 @@ def what_is_known_of_expm1():
     k = Const() {value=float32[](0)}
     y = Expm1(x)
     z = Expm1(k)
+    export y, z
     """
     manager = passman.PassManager("fold-constants, mark-for-compilation{strict, min_size=1}")
     inference.table.memo.clear()

@@ -264,7 +264,7 @@ def gradient_of_a_branch(x, n, p):
 @program(raises=False, compiles=True)
 def gradient_of_a_scan(x, n, p):
     weights = weight(3, 3), weight(3, 3), weight(3)
-    return tf.gradients(recurrent(recurrent(x, *weights), *weights) ** 2, [x, *weights])
+    return tf.gradients(tf.square(recurrent(recurrent(x, *weights), *weights)), [x, *weights])
 
 
 @program(raises=False)

@@ -13,13 +13,16 @@ X = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
 
 @pytest.fixture(scope="module")
 def training():
-    """Each product with a constant leaves a gradient for that constant, which the update waits for but never reads."""
+    """Each product with a constant leaves a gradient for that constant, which the update waits for but never reads.
+
+    That of the exponent takes a logarithm, which would amplify any rounding if it were used.
+    """
     with tf.Graph().as_default() as graph:
         x, weights = v1.placeholder(tf.float32, [2, 3], "x"), tf.Variable(np.eye(3, dtype=np.float32))
         hidden = x
         for _ in range(20):
             hidden = tf.tanh(tf.matmul(hidden, weights) * tf.stop_gradient(x))
-        with tf.control_dependencies([v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(hidden))]):
+        with tf.control_dependencies([v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum(hidden**2))]):
             tf.identity(hidden, "step")
         v1.global_variables_initializer()
     original = ir.with_step(ir.from_bytes(graph.as_graph_def().SerializeToString()), fetches=["step"])
@@ -41,6 +44,7 @@ def test_the_step_does_not_compute_them(training):
     [variant] = variants(result)
     assert len(unused) >= 20
     assert variant.needs_xla and len(result.functions[variant.function].results) < 5
+    assert "Tanh" not in {node.op for node in result.graph}
 
 
 @pytest.mark.parametrize("others", [[], ["step"]], ids=["alone", "with the update"])
