@@ -34,6 +34,17 @@ def analysis(compute: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S,
 
 
 @contextlib.contextmanager
+def rare_collection() -> Iterator[None]:
+    """Run the cycle collector seldom. Passes keep most of what they make, so looking for garbage is mostly wasted."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and 1_000_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextlib.contextmanager
 def bulk_allocation() -> Iterator[None]:
     """Pause the cycle collector, which otherwise rescans a large graph many times while it is being built."""
     was_enabled = gc.isenabled()

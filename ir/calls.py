@@ -10,7 +10,7 @@ from passman.ir import index, traits
 from passman.ir.attributes import FuncRef
 from passman.ir.caching import analysis
 from passman.ir.errors import ModelError, suggest
-from passman.ir.graph import Node
+from passman.ir.graph import Graph, Node
 from passman.ir.module import Body, Module
 from passman.ir.traits import Trait
 
@@ -48,17 +48,23 @@ def sites(body: Body) -> list[Node]:
 @analysis
 def call_graph(module: Module) -> Mapping[str | None, tuple[str, ...]]:
     """The functions of the module that each body refers to."""
-    return {body.name: _called_from(body) for body in module.bodies()}
+    return {body.name: called_from(body) for body in module.bodies()}
+
+
+@analysis
+def called_from(body: Body) -> tuple[str, ...]:
+    """One row of `call_graph`. A pass that edits many bodies, one at a time, must not pay for all rows each time."""
+    return tuple(filter(body.module.functions.__contains__, _referents(body.graph)))
 
 
 def reachable(module: Module, roots: Iterable[str | None]) -> set[str]:
     """The functions among these bodies, and all that they refer to at any depth."""
-    calls, stack, seen = call_graph(module), list(roots), set[str | None]()
+    stack, seen = list(roots), set[str | None]()
     while stack:
         name = stack.pop()
-        if name not in seen and name in calls:
+        if name not in seen and (name is None or name in module.functions):
             seen.add(name)
-            stack += calls[name]
+            stack += called_from(Body(module, name))
     return {name for name in seen if name is not None}
 
 
@@ -129,6 +135,7 @@ def _has_effects(module: Module, node: Node, pure: set[str] | frozenset[str]) ->
     return any(arg.is_ref for arg in (*definition.inputs, *definition.outputs))
 
 
-def _called_from(body: Body) -> tuple[str, ...]:
-    names = (name for node in index.kinds(body.graph).values for name in callees(body.module, node))
-    return tuple(name for name in dict.fromkeys(names) if name in body.module.functions)
+@analysis
+def _referents(graph: Graph) -> tuple[str, ...]:
+    """Every name that could be a function's."""
+    return tuple(dict.fromkeys(name for node in index.kinds(graph).values for name in (node.op, *node.attrs.callees)))

@@ -84,6 +84,21 @@ def upstream(edges: Edges, roots: Mask, stop: Mask) -> Mask:
 
 
 @kernel
+def claimed(edges: Edges, roots: Ids, barred: Mask) -> Ids:
+    """For each node, the first of the roots that needs it along a path with no barred node. -1 if none does."""
+    owner = np.full(len(barred), -1, np.int32)
+    for root in roots:
+        stack = [root]
+        while stack:
+            n = stack.pop()
+            if owner[n] < 0 and not barred[n]:
+                owner[n] = root
+                for source in edges.source[edges.in_start[n] : edges.in_start[n + 1]]:
+                    stack.append(source)  # noqa: PERF402
+    return owner
+
+
+@kernel
 def downstream(edges: Edges, roots: Mask) -> Mask:
     seen = roots.copy()
     stack = [n for n in range(len(roots)) if roots[n]]

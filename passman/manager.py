@@ -9,6 +9,7 @@ from passman.clusters import Cluster, Cost
 from passman.context import Context, Run
 from passman.instruments import Instrument, Price, Verify
 from passman.ir import index
+from passman.ir.caching import rare_collection
 from passman.pipelines import PassLike, pipeline
 from passman.pipelines.ordering import check_order
 from passman.pricing import Prices
@@ -33,6 +34,7 @@ class PassManager:
         self.cluster = cluster if isinstance(cluster, Cluster) else registry.load_cluster(cluster or "virtual")
         self._instruments, self._verify, self._price = tuple(instruments), verify, price
 
+    @rare_collection()
     def run(self, module: ir.Module) -> Result:
         if not isinstance(module, ir.Module):
             raise TypeError(f"run takes a Module, as `passman.read` gives, not a {type(module).__name__}")

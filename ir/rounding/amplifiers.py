@@ -12,7 +12,7 @@ import numpy as np
 from passman.ir import calls, index, sequencing, traits, versions, walks
 from passman.ir.caching import analysis
 from passman.ir.graph import Graph, Node
-from passman.ir.index import Mask
+from passman.ir.index import Ids, Mask
 from passman.ir.inference import Inference, infer
 from passman.ir.module import Body, Module
 from passman.ir.rounding.errors import Difference, Errors
@@ -62,21 +62,20 @@ def _amplifiers(body: Body, facts: Inference, exact_parameters: bool) -> Mapping
     return {node.name: found for node in itertools.compress(graph, seen) if (found := list(_at(node, errors)))}
 
 
-def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Mapping[str, Mask]:
-    """Which of these nodes are amplifiers that will not be checked, each with the further nodes that it depends on.
+def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Ids:
+    """For each node, an amplifier `among` these that depends on it and will not be checked, or -1.
 
     Only those that are `checkable` can be. One that reads little more than raw input is cheaper to leave alone.
     """
-    graph, found = facts.body.graph, dict[str, Mask]()
+    graph, found = facts.body.graph, list[int]()
     is_call = index.kinds(graph).map(lambda node: bool(node.attrs.callees))
-    after_layer, exact = _after_layers(graph) | sequencing.downstream(graph, is_call), np.zeros(len(graph), np.bool_)
+    after_layer = _after_layers(graph) | sequencing.downstream(graph, is_call)
     for name, at_node in amplifiers(facts).items():
         n = graph.ids[name]
         is_raw = not after_layer[n] and any(each.fails_on_raw_input for each in at_node)
-        if among[n] and not exact[n] and (is_raw or not checkable[n] or any(map(_is_unchecked, at_node))):
-            found[name] = _feeding(graph, index.mask(graph, [name])) & ~exact
-            exact = exact | found[name]
-    return found
+        if among[n] and (is_raw or not checkable[n] or any(map(_is_unchecked, at_node))):
+            found.append(n)
+    return walks.claimed(index.data_edges(graph), np.array(found, np.int32), index.with_trait(graph, Trait.READS_SHAPE))
 
 
 def before_amplifiers(body: Body, only_likely: bool = False) -> Mask:

@@ -29,7 +29,7 @@ def after_writes(body: Body) -> index.Mask:
 
 def writes_around_calls(body: Body) -> bool:
     """Whether it would take a look inside other functions to tell which edges order a body's effects."""
-    return bool(calls.call_graph(body.module)[body.name] and writes(body).any())
+    return bool(calls.called_from(body) and writes(body).any())
 
 
 @analysis

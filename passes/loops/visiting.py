@@ -22,5 +22,5 @@ def top_down(module: Module, context: Context, rewrite: Callable[[Body, Context]
         seen.add(name)
         if not hazards.is_generic(module.body(name)):
             module = without_orphans(module, rewrite(module.body(name), context.inside(name)))
-        pending += sorted(with_alternatives(module, set(calls.call_graph(module)[name])))
+        pending += sorted(with_alternatives(module, calls.called_from(module.body(name))))
     return without_orphans(original, module)

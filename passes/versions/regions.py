@@ -8,7 +8,8 @@ own rounding, and the names that someone may feed.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -142,20 +143,28 @@ class Region:
             yield self.graph.nodes[n].output(port)
 
 
+class _LeftOut(NamedTuple):
+    reason: Reason
+    nodes: Mask
+    amplifier: Ids | None = None  # by node, the one that it is kept exact for
+
+
 @attrs.frozen
 class Search:
     """The largest region of a step, if it has one, and why its other ops are not in it."""
 
     body: Body
     region: Region | None
-    left_out: Sequence[tuple[Reason, Mask, Mapping[str, object]]]
+    left_out: Sequence[_LeftOut]
 
     def remarks(self) -> Iterator[Remark]:
         graph = self.body.graph
         unexplained = ~_is_no_work(graph)
-        for reason, nodes, details in self.left_out:
-            for name in index.names(graph, nodes & unexplained):
-                yield Remark(reason, name, self.body.name, {"op": graph[name].op, **details})
+        for reason, nodes, amplifier in self.left_out:
+            for n in np.flatnonzero(nodes & unexplained).tolist():
+                cause = graph.nodes[n if amplifier is None else amplifier[n]]
+                details = {"op": cause.op} | ({} if amplifier is None else {"amplifier": cause.name})
+                yield Remark(reason, graph.nodes[n].name, self.body.name, details)
             unexplained &= ~nodes
 
 
@@ -189,14 +198,14 @@ def search(module: Module) -> Search:
     facts = working_body(module)
     body, graph = facts.body, facts.body.graph
     runs, needed = in_step(body), _needed(body)
-    left_out = [(reason, nodes & runs, dict[str, object]()) for reason, nodes in _obstacles(facts)]
+    left_out = [_LeftOut(reason, nodes & runs) for reason, nodes in _obstacles(facts)]
     while True:
         free = runs & ~constants(body) & ~np.any([nodes for _, nodes, _ in left_out], axis=0)
         region = Region(facts, _heaviest_phase(body, free), needed)
         if not (region.is_member & ~_is_no_work(graph)).any():
             return Search(body, None, left_out)
-        if not (more := [found for found in _objections(region) if (found[1] & region.is_member).any()]):
-            return Search(body, region, [*left_out, (APART, free & ~region.is_member, {})])
+        if not (more := [found for found in _objections(region) if (found.nodes & region.is_member).any()]):
+            return Search(body, region, [*left_out, _LeftOut(APART, free & ~region.is_member)])
         left_out += more
 
 
@@ -250,16 +259,16 @@ def _is_repeatable(body: Body, node: Node) -> bool:
     return all(map(effects.is_repeatable, effects.effects_within(module, node)))
 
 
-def _objections(region: Region) -> Iterator[tuple[Reason, Mask, dict[str, object]]]:
+def _objections(region: Region) -> Iterator[_LeftOut]:
     """What must leave a region, given where it begins and ends."""
     graph, facts = region.graph, region.facts
     open_inputs = (value for value in region.inputs if not has_one_shape(facts, value))
-    yield OPEN_SHAPE, index.mask(graph, (node.name for value in open_inputs for node in index.users(graph, value))), {}
+    yield _LeftOut(OPEN_SHAPE, index.mask(graph, (n.name for value in open_inputs for n in index.users(graph, value))))
     handles = (value.node for value in region.results if region.body.dtype(value) is DType.RESOURCE)
-    yield EFFECT, index.mask(graph, handles), {}
+    yield _LeftOut(EFFECT, index.mask(graph, handles))
     among, checkable = region.used | region.followers, region.is_member | region.lookahead
-    for name, nodes in rounding.must_be_exact(facts, among, checkable).items():
-        yield AMPLIFIED, nodes, {"amplifier": name, "op": graph[name].op}
+    amplifier = rounding.must_be_exact(facts, among, checkable)
+    yield _LeftOut(AMPLIFIED, np.isin(amplifier, amplifier[region.is_member & (amplifier >= 0)]), amplifier)
 
 
 def has_one_shape(facts: Inference, value: Value) -> bool:

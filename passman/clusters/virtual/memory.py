@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from passman.clusters.virtual.node_costs import FREE, FUSED, NodeCosts
 from passman.clusters.virtual.scheduler import Floats, Schedule
@@ -77,14 +78,17 @@ def _buffers(nodes: NodeCosts, plan: Plan) -> Buffers:
     alias = np.arange(count, dtype=np.int32)
     first_inputs = (edges.slot == 0) & nodes.forward_edges & is_alias[edges.target]
     alias[edges.target[first_inputs]] = plan.sender[first_inputs]
-    other_tasks = (0, count - len(graph))
+
+    def by_task(by_node: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return np.concatenate([by_node, np.zeros(count - len(graph), by_node.dtype)])
+
     buffers = Buffers(
-        nbytes=np.pad(nbytes, other_tasks),
-        scratch=np.pad(nodes.scratch, other_tasks),
-        device=np.pad(nodes.device, other_tasks),
+        nbytes=by_task(nbytes),
+        scratch=by_task(nodes.scratch),
+        device=by_task(nodes.device),
         alias=alias,
-        in_place=np.pad(nodes.work.map(lambda work: "elementwise" in work.families), other_tasks),
-        is_kept=np.pad(index.mask(graph, graph.roots) & nodes.needed, other_tasks),
+        in_place=by_task(nodes.work.map(lambda work: "elementwise" in work.families)),
+        is_kept=by_task(index.mask(graph, graph.roots) & nodes.needed),
     )
     for transfer in plan.transfers:
         buffers.nbytes[transfer.task], buffers.device[transfer.task] = transfer.nbytes, transfer.target

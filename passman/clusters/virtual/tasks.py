@@ -43,9 +43,10 @@ def plan(nodes: NodeCosts, policy: ReadyPolicy, capacity: Ids) -> Plan:
         nodes.seconds.copy(), nodes.device, nodes.lanes.copy(), priority, edges.source[forward], edges.target[forward]
     )
 
-    crossing, sender = _crossing(nodes), edges.source.copy()
-    transfers, sender[crossing] = _add_transfers(nodes, crossing, tasks)
-    tasks.route(crossing[forward], sender[crossing])
+    sender, transfers = edges.source.copy(), list[Transfer]()
+    if len(nodes.profiles) > 1 and (crossing := _crossing(nodes)).any():
+        transfers, sender[crossing] = _add_transfers(nodes, crossing, tasks)
+        tasks.route(crossing[forward], sender[crossing])
 
     entries = np.zeros(int(nodes.region.max(initial=-1)) + 1)  # how often each XLA cluster is entered
     if nodes.compiled_on is None:  # otherwise the caller pays
