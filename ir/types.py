@@ -83,7 +83,7 @@ class DType(enum.Enum):
 
     @property
     def is_float(self) -> bool:
-        return "float" in self.value
+        return "float" in self._value_
 
     @property
     def is_integer(self) -> bool:

@@ -94,7 +94,7 @@ def claimed(edges: Edges, roots: Ids, barred: Mask) -> Ids:
             if owner[n] < 0 and not barred[n]:
                 owner[n] = root
                 for source in edges.source[edges.in_start[n] : edges.in_start[n + 1]]:
-                    stack.append(source)  # noqa: PERF402
+                    stack.append(source)
     return owner
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import attrs
@@ -50,6 +51,7 @@ class Errors:
     def __init__(self, facts: Inference, exact_parameters: bool) -> None:
         self.facts, self.body, self._exact_parameters = facts, facts.body, exact_parameters
         self._by_node: dict[str, Error] = {}
+        self.holds_floats, self.constant = functools.cache(self._holds_floats), functools.cache(self._constant)
         for node in index.in_order(self.body.graph):
             self._by_node[node.name] = self._of_node(node)
 
@@ -58,15 +60,14 @@ class Errors:
             return _EXACT
         return self._by_node.get(value.node, _ANY)  # it is missing only along the back edge of a loop
 
-    def holds_floats(self, value: Value) -> bool:
+    def _holds_floats(self, value: Value) -> bool:
         dtype = self.body.dtype(value)
         return dtype in _HOLD_FLOATS or bool(dtype and dtype.is_float)
 
-    def constant(self, value: Value) -> Array | None:
+    def _constant(self, value: Value) -> Array | None:
         """The value, if it is a known tensor of floats with at least one element."""
-        dtype = self.body.dtype(value)
-        array = self.facts.constant(value) if dtype and dtype.is_float else None
-        return array if array is not None and array.size else None
+        tensor = self.facts.fact(value).value
+        return self.facts.constant(value) if tensor and tensor.dtype.is_float and tensor.size else None
 
     def magnitude(self, value: Value) -> float | None:
         array = self.constant(value)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 
 class Trait(enum.Flag):
+    # Flag's own operators are written in Python, and some analyses ask many questions of every node.
+    __hash__ = object.__hash__
+    if not TYPE_CHECKING:
+        __and__, __or__ = functools.cache(enum.Flag.__and__), functools.cache(enum.Flag.__or__)
+
     NONE = 0
 
     # What the op computes
