@@ -33,7 +33,7 @@ STABLE = (
 MODULES = re.findall(r"^\| `(passman[\w.]*)` \|", STABLE, re.MULTILINE)
 # Only passman makes these, so their constructors are free to change.
 HANDED_OUT = """Body CallGroups Conflict Context CycleError DagState DeviceClash Diagnosis Editor Explanation Failure
-    Finding FuzzSummary Group Implementation Match Memory Op Outcome Partition PassError Pattern Placement
+    Fact Finding FuzzSummary Inference Group Implementation Match Memory Op Outcome Partition PassError Pattern Placement
     PlacementError Port Ports PossibleDevices Record Result Site Step Tally Transfer UnknownNodeError
     Variable XlaCluster""".split()  # noqa: SIM905
 # Members that other parts of passman need, but that are not promised to users.
@@ -46,9 +46,11 @@ INTERNAL = {
     "Dump": "check folder unseen",
     "Editor": "new_functions",
     "Failure": "cluster inputs is_loud kind standard",
+    "Fact": "cells content entries join of_cells parts ranked refine replace without_values",
     "Function": "origin",
     "Graph": "analyses with_same_edges",
     "Group": "is_transparent leaves may_undo number",
+    "Inference": "instances",
     "Link": "joins",
     "Module": "analyses custom_gradients origin presumed_fetches",
     "Node": "origin",

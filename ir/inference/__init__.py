@@ -3,7 +3,6 @@
 from passman.ir.inference import rules as rules
 from passman.ir.inference.analyses import Inference, infer, infer_step
 from passman.ir.inference.fact import Fact, Unknown
-from passman.ir.inference.library import MAX_CALL_DEPTH
 from passman.ir.inference.table import Op, rule
 
-__all__ = ["MAX_CALL_DEPTH", "Fact", "Inference", "Op", "Unknown", "infer", "infer_step", "rule"]
+__all__ = ["Fact", "Inference", "Op", "Unknown", "infer", "infer_step", "rule"]

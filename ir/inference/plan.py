@@ -16,7 +16,7 @@ from passman.ir.graph import Graph, Node
 from passman.ir.inference.fact import is_small
 from passman.ir.inference.table import Op
 from passman.ir.module import Module
-from passman.ir.ops import OpDef
+from passman.ir.ops import OpDef, Ports
 from passman.ir.tensor import Tensor
 from passman.ir.traits import families
 from passman.ir.types import Shape, TensorType
@@ -125,7 +125,10 @@ def _intern(name: str, definition: OpDef | None, values: Attrs) -> Op:
     if op is None:
         is_regular = not definition or all(_is_a(values[n], a.type) for n, a in definition.attrs.items() if n in values)
         complete = definition.with_defaults(values) if definition else values
-        op = _ops[key] = Op(name, complete, _declared(definition, values), definition, is_regular)
+        ports = definition.ports(values) if definition else None
+        op = _ops[key] = Op(
+            name, complete, _declared(ports, values), definition, is_regular, len(ports.inputs) if ports else None
+        )
     return op
 
 
@@ -138,8 +141,8 @@ def _is_a(value: Any, kind: str) -> bool:
     return type(items) is tuple and all(type(item) is expected for item in items)
 
 
-def _declared(definition: OpDef | None, values: Attrs) -> tuple[TensorType, ...]:
-    ports, shapes = definition and definition.ports(values), shapes_in(values, "_output_shapes")
+def _declared(ports: Ports | None, values: Attrs) -> tuple[TensorType, ...]:
+    shapes = shapes_in(values, "_output_shapes")
     if not ports:
         return tuple(TensorType(None, shape) for shape in shapes)
     if len(shapes) != len(ports.outputs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -26,7 +27,7 @@ ANY_ELEMENTWISE = "*"  # stands for the elementwise ops that have no rule of the
 MAX_MEMO = 200_000
 MAX_DIM = 2**63 - 1
 # A rule that meets an impossible node, such as an axis beyond the rank, need not check for it.
-_NO_ANSWER = (Unknown, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_NO_ANSWER = (Unknown, ArithmeticError, LookupError, ValueError)
 
 rules: dict[str, Rule] = {}
 folders: dict[str, Rule] = {}
@@ -43,6 +44,7 @@ class Op:
     declared: tuple[TensorType, ...]  # the outputs, by the op's signature and the node's `_output_shapes`
     definition: OpDef | None = field(repr=False)
     is_regular: bool = True  # False if an attribute is left open, or is not of the type that the op takes
+    arity: int | None = None  # how many inputs its signature takes
 
     def __getitem__(self, name: str) -> Any:
         return self.attrs[name]
@@ -99,7 +101,7 @@ def _rule_of(name: str) -> Rule | None:
 
 
 def _run(function: Rule | None, op: Op, inputs: Sequence[Fact]) -> tuple[Fact, ...] | None:
-    if function is None or not op.is_regular:
+    if function is None or not op.is_regular or op.arity not in (None, len(inputs)):
         return None
     try:
         result = function(op, *inputs)
@@ -107,6 +109,9 @@ def _run(function: Rule | None, op: Op, inputs: Sequence[Fact]) -> tuple[Fact, .
         outputs = outputs[: op.outputs] + [None] * (op.outputs - len(outputs))
         return tuple(map(_as_fact, outputs, op.declared))
     except _NO_ANSWER:
+        return None
+    except Exception as error:  # to know nothing is always safe, so a fault in a rule need not stop a model
+        warnings.warn(f"the shape rule of {op.name} raised {error!r}", RuntimeWarning, stacklevel=1)
         return None
 
 

@@ -8,10 +8,11 @@ import attrs
 
 from passman import Context, Reason
 from passman.ir import Body, DType, Editor, Graph, Module, Value, analysis, index
+from passman.ir.dataflow import demand
 from passman.ir.inference import Inference, infer
 from passman.ir.inference.fact import is_small
 from passman.ir.module import CALL
-from passman.passes.loops import effects, ordering
+from passman.passes.loops import ordering
 from passman.passes.loops.loop import Loop, LoopEditor, loops
 from passman.passes.rewriting import hazards
 
@@ -82,27 +83,15 @@ def _fold(edit: Editor, known: Inference, value: Value) -> bool:
 
 
 def _live(loop: Loop) -> list[int]:
-    outer, graph, everything = loop.outer.graph, loop.body.graph, range(len(loop.params))
-    if loop.node.name in outer.exported:
+    everything = range(len(loop.params))
+    if loop.node.name in loop.outer.graph.exported:
         return list(everything)
-    cond = loop.cond.graph.signatures[CALL]
-    tested = index.ancestors(loop.cond.graph, [*cond.roots, *_effects(loop.cond)])
-    live = {k for k, param in enumerate(cond.inputs.values()) if tested[loop.cond.graph.ids[param.node]]}
-    live.update(k for k in everything if loop.node.output(k) in _read(outer))
+    live = {k for k in everything if loop.node.output(k) in _read(loop.outer.graph)}
     if loop.node.attrs["T"][:2] == (DType.INT32, DType.INT32):
         live |= {0, 1}  # TensorFlow's gradient of a While takes these to be its counter and its limit
-    while True:
-        needed = index.ancestors(graph, [*(loop.results[k].node for k in live), *_effects(loop.body)])
-        more = {k for k, param in enumerate(loop.params) if needed[graph.ids[param.node]]}
-        if more <= live:
-            return sorted(live)
-        live |= more
-
-
-def _effects(body: Body) -> list[str]:
-    graph = body.graph
-    placed = hazards.pinned_anchors(graph)
-    return [*graph.signatures[CALL].targets, *index.names(graph, effects.writes(body)), *placed]
+    for inner in (loop.cond, loop.body):
+        live |= demand.params_among(inner, index.ancestors(inner.graph, hazards.pinned_anchors(inner.graph)))
+    return sorted(demand.carried(loop.cond, loop.body, frozenset(live)))
 
 
 @analysis

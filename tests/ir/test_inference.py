@@ -27,7 +27,8 @@ from passman.ir import (
     facts,
     traits,
 )
-from passman.ir.inference import MAX_CALL_DEPTH, Fact, infer, infer_step, rule, table
+from passman.ir.inference import Fact, infer, infer_step, rule, table
+from passman.ir.inference.library import MAX_CALL_DEPTH
 from passman.ir.traits import Trait
 from passman.ir.wire import schema
 

@@ -123,6 +123,8 @@ def _squeezed(op: Op, x: Fact) -> Result:
 
 @rule("Bitcast")
 def _bitcast(op: Op, x: Fact) -> Result:
+    if not (isinstance(op["T"], DType) and isinstance(op["type"], DType)):  # the function is generic
+        return None
     old, new = op["T"].itemsize, op["type"].itemsize
     if old == new:
         return x.shape

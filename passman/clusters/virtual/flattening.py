@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from passman.clusters.virtual import demand
 from passman.clusters.virtual.invocations import compiles
 from passman.ir import Body, DeviceName, Function, Graph, Module, Node, Value, calls, directives, index, step
 from passman.ir.caching import analysis, bulk_allocation
+from passman.ir.dataflow import demand
 from passman.ir.graph import COLOCATION_PREFIX, NO_DEVICE
 from passman.ir.steps import STEP
 from passman.placement.refusals import is_made_for_a_device

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from passman.clusters.virtual import demand
 from passman.clusters.virtual.repeats import EVEN_ODDS, UNKNOWN_TRIP_COUNT, UNKNOWN_TRIPS
 from passman.ir import Module, Node, calls, directives
+from passman.ir.dataflow import demand
 from passman.ir.inference import Inference
 
 Assume = Callable[[str, Node], None]
@@ -41,7 +41,7 @@ def _loop(facts: Inference, node: Node, used: frozenset[int] | None, assume: Ass
         assume(UNKNOWN_TRIP_COUNT, node)
         trips = UNKNOWN_TRIPS
     if condition in module.functions and body in module.functions:
-        used = demand.carried(module, module.functions[condition], module.functions[body], used)
+        used = demand.carried(module.body(condition), module.body(body), used)
     return [Invocation(condition, trips + 1, None), Invocation(body, trips, used)]
 
 

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from passman.clusters.base import ClusterError, Settings
-from passman.clusters.virtual import demand, memory
+from passman.clusters.virtual import memory
 from passman.clusters.virtual.estimator import OpEstimator
 from passman.clusters.virtual.hardware import Hardware
 from passman.clusters.virtual.invocations import compiles, invocations
@@ -19,6 +19,7 @@ from passman.clusters.virtual.scheduler import Floats, Schedule, schedule
 from passman.clusters.virtual.tasks import plan
 from passman.clusters.virtual.work import total_bytes
 from passman.ir import Node, calls, step
+from passman.ir.dataflow import demand
 from passman.ir.index import Ids
 from passman.ir.inference import Inference
 

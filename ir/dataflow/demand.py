@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from passman.ir import Body, Function, Module, Node, calls, index, step
+from passman.ir import calls, index
 from passman.ir.caching import analysis
-from passman.ir.steps import needed_by
+from passman.ir.graph import Node
+from passman.ir.module import Body, Module
+from passman.ir.steps import needed_by, step
 
 
 @analysis
@@ -33,17 +35,19 @@ def used_outputs(body: Body, n: int, runs: index.Mask) -> frozenset[int] | None:
     return frozenset(edges.port[out[runs[edges.target[out]]]].tolist()) - {index.CONTROL}
 
 
-def carried(module: Module, condition: Function, body: Function, outputs: frozenset[int] | None) -> frozenset[int]:
+def carried(condition: Body, body: Body, outputs: frozenset[int] | None) -> frozenset[int]:
     """The loop variables that the condition, the effects and these outputs depend on."""
-    live = frozenset(range(len(body.params))) if outputs is None else outputs | _used_params(module, condition, None)
-    while (more := live | _used_params(module, body, live)) != live:
+    assert body.function
+    every = frozenset(range(len(body.function.params)))
+    live = every if outputs is None else outputs | params_among(condition, needed(condition, None))
+    while (more := live | params_among(body, needed(body, live))) != live:
         live = more
     return live
 
 
-def _used_params(module: Module, function: Function, results: frozenset[int] | None) -> frozenset[int]:
-    runs = needed(module.body(function.name), results)
-    return frozenset(port for port, value in enumerate(function.params) if runs[function.graph.ids[value.node]])
+def params_among(body: Body, chosen: index.Mask) -> frozenset[int]:
+    assert body.function
+    return frozenset(port for port, value in enumerate(body.function.params) if chosen[body.graph.ids[value.node]])
 
 
 def _must_run(module: Module, node: Node) -> bool:
