@@ -33,8 +33,8 @@ STABLE = (
 MODULES = re.findall(r"^\| `(passman[\w.]*)` \|", STABLE, re.MULTILINE)
 # Only passman makes these, so their constructors are free to change.
 HANDED_OUT = """Body CallGroups Conflict Context CycleError DagState DeviceClash Diagnosis Editor Explanation Failure
-    Fact Finding FuzzSummary Inference Group Implementation Match Memory Op Outcome Partition PassError Pattern Placement
-    PlacementError Port Ports PossibleDevices Record Result Site Step Tally Transfer UnknownNodeError
+    Fact Finding FuzzSummary Inference Group Implementation Match Memory Op Outcome Partition PassError Pattern
+    Placement PlacementError Port Ports PossibleDevices Record Result Site Step Tally Transfer UnknownNodeError
     Variable XlaCluster""".split()  # noqa: SIM905
 # Members that other parts of passman need, but that are not promised to users.
 INTERNAL = {
@@ -46,7 +46,7 @@ INTERNAL = {
     "Dump": "check folder unseen",
     "Editor": "new_functions",
     "Failure": "cluster inputs is_loud kind standard",
-    "Fact": "cells content entries join of_cells parts ranked refine replace without_values",
+    "Fact": "cells content elements entries is_as_declared join of_cells parts ranked refine replace without_values",
     "Function": "origin",
     "Graph": "analyses with_same_edges",
     "Group": "is_transparent leaves may_undo number",
@@ -54,6 +54,7 @@ INTERNAL = {
     "Link": "joins",
     "Module": "analyses custom_gradients origin presumed_fetches",
     "Node": "origin",
+    "Op": "arity is_regular",
     "Partition": "assignment space written",
     "Pattern": "bind mentioned_ops names ops parts",
     "Placement": "called_on device",

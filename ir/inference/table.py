@@ -14,7 +14,7 @@ from passman.ir import traits
 from passman.ir.attributes import Attrs
 from passman.ir.inference.fact import MAX_RANK, Array, Dims, Fact, Unknown, is_small
 from passman.ir.ops import OpDef
-from passman.ir.traits import Trait
+from passman.ir.traits import Trait, families
 from passman.ir.types import Shape, TensorType
 
 # One output: its dimensions, its shape, its entries, a whole fact, or None for unknown. A list gives several outputs.
@@ -101,7 +101,8 @@ def _rule_of(name: str) -> Rule | None:
 
 
 def _run(function: Rule | None, op: Op, inputs: Sequence[Fact]) -> tuple[Fact, ...] | None:
-    if function is None or not op.is_regular or op.arity not in (None, len(inputs)):
+    fits = op.arity in (None, len(inputs)) or op.name in families.MERGES  # at first, a Merge lacks its back edge
+    if function is None or not op.is_regular or not fits:
         return None
     try:
         result = function(op, *inputs)

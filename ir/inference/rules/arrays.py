@@ -123,9 +123,9 @@ def _squeezed(op: Op, x: Fact) -> Result:
 
 @rule("Bitcast")
 def _bitcast(op: Op, x: Fact) -> Result:
-    if not (isinstance(op["T"], DType) and isinstance(op["type"], DType)):  # the function is generic
+    old, new = (op[name].itemsize if isinstance(op[name], DType) else None for name in ("T", "type"))
+    if not (old and new):
         return None
-    old, new = op["T"].itemsize, op["type"].itemsize
     if old == new:
         return x.shape
     return (*x.dims, old // new) if old > new else x.dims[:-1]
