@@ -14,7 +14,6 @@ from passman.remarks import Remark
 from passman.results import Record, Result
 from passman.wording import duration, one_line, some
 
-_CHOOSERS = ("mark-for-compilation", "decluster-by-cost")
 _NO_OBSTACLES = ("clustered", "input", "output", "checked")
 _SAMPLE = 1000  # remarks that are read to find the commonest
 
@@ -75,11 +74,12 @@ def _why_none(records: Sequence[Record], step: Step) -> str | None:
 
 
 def _commonest_obstacle(version: Record, *later: Record) -> str:
-    """What kept most nodes from XLA, unless some were compiled after all."""
+    """What kept most nodes from XLA, if none was marked for it."""
     nested = list(itertools.takewhile(lambda record: record.depth > version.depth, later))
-    if any(record.name == "encapsulate" and record.changed for record in nested):
+    markers = [record for record in nested if record.name == "mark-for-compilation"]
+    if any(record.changed for record in markers):
         return ""
-    for record in reversed([version, *(record for record in nested if record.name in _CHOOSERS)]):
+    for record in (*markers, version):
         obstacles = (r for r in record.remarks() if r.node is not None and r.reason.code not in _NO_OBSTACLES)
         if sample := list[Remark](itertools.islice(obstacles, _SAMPLE)):
             [(reason, _)] = Counter(remark.reason for remark in sample).most_common(1)
