@@ -29,6 +29,7 @@ PREFIX = "passman_"
 INTERFACE, PREFERRED_DEVICE = directives.INTERFACE[0], directives.PREFERRED_DEVICE[0]
 # A variant is described on its call, since tf.saved_model.load refuses a function attribute that it does not know.
 _STEP, _SHAPES, _NEEDS_XLA = "_passman_step", "_passman_shapes", "_passman_needs_xla"
+SMALL_INPUT = "_passman_small_input"  # on a node of a variant: a check holds its input below `rounding.LIMIT`
 VALID = "passman_valid"  # among the outputs of a speculative module's step: whether the others may be used
 
 

@@ -235,9 +235,10 @@ def _cancellations(node: Node, errors: Errors) -> Iterator[Amplifier]:
     """A difference keeps the error of its operands, which shows if they are large, or once it is scaled up."""
     difference, first = errors[node.output()].difference, errors[node.inputs[0]].difference
     if difference and (difference.node is node or (node.op in ("Mul", "RealDiv") and difference.gain > 16)):
-        known = [size for size in map(errors.magnitude, difference.node.inputs) if size is not None]
-        if not known or known[0] * difference.gain > LIMIT:
-            yield Amplifier(node, Check.KEEPS_DIGITS, difference, fails_on_raw_input=bool(known))
+        bounds = [size for size in map(errors.bound, difference.node.inputs) if size is not None]
+        if not bounds or min(bounds) * difference.gain > LIMIT:
+            has_offset = any(errors.constant(value) is not None for value in difference.node.inputs)
+            yield Amplifier(node, Check.KEEPS_DIGITS, difference, fails_on_raw_input=has_offset)
     elif first and errors.body.graph[node.inputs[0]] is first.node and _divides_by_data(node, errors):
         yield Amplifier(node, Check.QUOTIENT_KEEPS_DIGITS, first, fails_on_raw_input=True)
 

@@ -73,6 +73,14 @@ class Errors:
         array = self.constant(value)
         return None if array is None else max(abs(float(array.max())), abs(float(array.min())))
 
+    def bound(self, value: Value) -> float | None:
+        """The largest magnitude that a value can have, if it is a constant or a multiple of a bounded function."""
+        node = self.body.graph[value]
+        if node.op in ("Neg", "Mul") and len(varying := [v for v in node.inputs if self.constant(v) is None]) == 1:
+            is_bounded = traits.has(self.body.graph[varying[0]].op, Trait.BOUNDED)
+            return (self.gain(node) if node.op == "Mul" else 1.0) if is_bounded else None
+        return 1.0 if traits.has(node.op, Trait.BOUNDED) else self.magnitude(value)
+
     def cancels(self, node: Node) -> bool:
         """Whether the node subtracts, perhaps by adding a constant or something negated. Other sums rarely cancel."""
         if traits.has(node.op, Trait.SUBTRACTS):
@@ -104,7 +112,9 @@ class Errors:
         is_non_negative = self._is_non_negative(node, errors)
         if not flags & Trait.ROUNDS:
             return attrs.evolve(_EXACT, is_non_negative=is_non_negative)
-        if flags & Trait.ELEMENTWISE and not flags & Trait.PERIODIC:  # one rounding, of the true result
+        if flags & Trait.ELEMENTWISE and not flags & (
+            Trait.PERIODIC | Trait.OFFSET
+        ):  # one rounding, of the true result
             return Error(is_relative=True, is_non_negative=is_non_negative)
         return self._carried(node, operands, errors)
 

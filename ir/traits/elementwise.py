@@ -76,8 +76,8 @@ _op(
 )
 
 # Trigonometric and special functions
-_op("Sin", _FLOATS, np.sin, _SMOOTH | Trait.PERIODIC, cost="trig")
-_op("Cos", _FLOATS, np.cos, _SMOOTH | Trait.PERIODIC, cost="trig")
+_op("Sin", _FLOATS, np.sin, _SMOOTH | Trait.PERIODIC | Trait.BOUNDED, cost="trig")
+_op("Cos", _FLOATS, np.cos, _SMOOTH | Trait.PERIODIC | Trait.BOUNDED, cost="trig")
 _op("Tan", _FLOATS, np.tan, _SMOOTH | Trait.PERIODIC | Trait.STEEP, cost="trig")
 _op("Asin", _FLOATS, np.arcsin, _SMOOTH | Trait.STEEP, cost="trig")
 _op("Acos", _FLOATS, np.arccos, _SMOOTH | Trait.STEEP, cost="trig")
@@ -85,11 +85,11 @@ _op("Atan", _FLOATS, np.arctan, _SCALES, cost="trig")
 _op("Atan2", _FLOATS, np.arctan2, _SMOOTH, 0, 1, cost="trig")
 _op("Sinh", _FLOATS, np.sinh, _SCALES, cost="exp")
 _op("Cosh", _FLOATS, np.cosh, _SMOOTH | Trait.POSITIVE, cost="exp")
-_op("Tanh", _FLOATS, np.tanh, _SCALES, cost="tanh")
+_op("Tanh", _FLOATS, np.tanh, _SCALES | Trait.BOUNDED, cost="tanh")
 _op("Asinh", _FLOATS, np.arcsinh, _SCALES, cost="log", compiled="")
 _op("Acosh", _FLOATS, np.arccosh, _SMOOTH | Trait.STEEP, cost="log", compiled="")
 _op("Atanh", _FLOATS, np.arctanh, _SMOOTH | Trait.STEEP, cost="log", compiled="")
-_op("Erf", _FLOATS, np.vectorize(math.erf, otypes=[float]), _SCALES, cost="erf")
+_op("Erf", _FLOATS, np.vectorize(math.erf, otypes=[float]), _SCALES | Trait.BOUNDED, cost="erf")
 _op("Erfc", _FLOATS, np.vectorize(math.erfc, otypes=[float]), _SMOOTH | Trait.NON_NEGATIVE, cost="erfc")
 _op("Lgamma Digamma", "", None, cost="log")
 _op(
@@ -105,11 +105,17 @@ _op("Betainc Igamma IgammaGradA Igammac Polygamma RandomGammaGrad Zeta", "", Non
 _op("Relu", _NUMBERS, lambda x: np.maximum(x, 0), _EXACT | Trait.NON_NEGATIVE, compiled=_FLOATS)
 _op("Relu6", _NUMBERS, lambda x: np.clip(x, 0, 6), _EXACT | Trait.NON_NEGATIVE, compiled=_FLOATS)
 _op("LeakyRelu", "", None, _SCALES, compiled=_FLOATS)
-_op("Elu", _FLOATS, lambda x: np.where(x < 0, np.expm1(x), x), _SMOOTH, cost="exp")
-_op("Selu", _FLOATS, lambda x: _SELU_SCALE * np.where(x < 0, _SELU_ALPHA * np.expm1(x), x), _SMOOTH, cost="exp")
-_op("Sigmoid", _FLOATS, lambda x: 1 / (1 + np.exp(-x)), _SMOOTH | Trait.NON_NEGATIVE, cost="sigmoid")
+_op("Elu", _FLOATS, lambda x: np.where(x < 0, np.expm1(x), x), _SMOOTH | Trait.OFFSET, cost="exp")
+_op(
+    "Selu",
+    _FLOATS,
+    lambda x: _SELU_SCALE * np.where(x < 0, _SELU_ALPHA * np.expm1(x), x),
+    _SMOOTH | Trait.OFFSET,
+    cost="exp",
+)
+_op("Sigmoid", _FLOATS, lambda x: 1 / (1 + np.exp(-x)), _SMOOTH | Trait.NON_NEGATIVE | Trait.BOUNDED, cost="sigmoid")
 _op("Softplus", _FLOATS, lambda x: np.logaddexp(x, 0), _SMOOTH | Trait.POSITIVE, cost="log")
-_op("Softsign", _FLOATS, lambda x: x / (1 + np.abs(x)), _SCALES, cost="divide")
+_op("Softsign", _FLOATS, lambda x: x / (1 + np.abs(x)), _SCALES | Trait.BOUNDED, cost="divide")
 
 # Their gradients. `y` is the forward op's result, and `x` its input.
 _op("SigmoidGrad", _FLOATS, lambda y, dy: dy * y * (1 - y), _SMOOTH)

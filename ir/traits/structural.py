@@ -66,7 +66,7 @@ declare(
 declare("BiasAdd", Trait.IEEE)
 declare("Prod Cumprod", _SMOOTH | Trait.SCALES)
 declare("ComplexAbs EuclideanNorm L2Loss", _SMOOTH | Trait.NON_NEGATIVE)
-declare("Softmax", _SMOOTH | Trait.POSITIVE)
+declare("Softmax", _SMOOTH | Trait.POSITIVE | Trait.BOUNDED)
 
 # Extremes
 declare(

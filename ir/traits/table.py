@@ -40,6 +40,8 @@ class Trait(enum.Flag):
     PERIODIC = enum.auto()  # it forgets the leading digits of a large input
     POSITIVE = enum.auto()  # the result is above zero, with a small relative error however small it is
     NON_NEGATIVE = enum.auto()
+    BOUNDED = enum.auto()  # the result is between -1 and 1
+    OFFSET = enum.auto()  # some kernel subtracts 1 last, so a result near zero has few good digits
     SQUARES = enum.auto()  # it is zero where its input, or the difference of its inputs, is, and positive elsewhere
     NEGATES = enum.auto()  # positive inputs give a negative result
     SCALES = enum.auto()  # the result has about the relative error of the inputs, as a product has

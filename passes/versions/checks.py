@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from passman.ir import DType, Editor, Node, Value, traits
+from passman.ir import DType, Editor, Node, Value, traits, versions
 from passman.ir.editor import Operand
 from passman.ir.inference import Inference
 from passman.ir.rounding import LIMIT, Amplifier, Check
@@ -156,6 +156,7 @@ def for_rounding(add: Checker, amplifier: Amplifier) -> Iterator[Value]:
         case Check.FINITE:
             yield add("IsFinite", node.inputs[0])
         case Check.SMALL:
+            add.edit.update(node, attrs=node.attrs | {versions.SMALL_INPUT: True})
             yield add.below(node.inputs[0], LIMIT)
         case Check.OFF_THRESHOLD:
             yield _off_threshold(add, *node.inputs)

@@ -94,11 +94,11 @@ def _choices(build: FunctionBuilder, variants: Sequence[Variant]) -> list[Value]
     # Each shape is followed by -1, so that no two lists of shapes give the same vector.
     end, axis = build.constant([-1]), build.constant(0)
     shapes = [build.add("Shape", build.params[n]) for n in checked]
-    key = build.add("ConcatV2", *(part for shape in shapes for part in (shape, end)), end, axis)
+    key = build.add("ConcatV2", end, *(part for shape in shapes for part in (shape, end)), end, axis)
     has_xla = functools.cache(lambda: probing.has_xla(build))
     choices = []
     for variant in variants:
-        sizes = [*(size for n in checked for size in (*(variant.shapes[n].static or ()), -1)), -1]
+        sizes = [-1, *(size for n in checked for size in (*(variant.shapes[n].static or ()), -1)), -1]
         is_equal = build.add("Equal", key, build.constant(sizes), incompatible_shape_error=False)
         fits = build.add("All", build.add("Reshape", is_equal, end), axis)
         choices.append(build.add("LogicalAnd", fits, has_xla()) if variant.needs_xla else fits)

@@ -162,3 +162,8 @@ def test_an_excluded_node_is_kept_from_auto_clustering_in_every_version():
 def test_pins_stay_unless_hardware_is_described():
     module = ir.parse("passman-ir 1\n\nx = Placeholder() {dtype=float32}\ny = Neg(x) @/device:GPU:1\n")
     assert optimised(module, "default").graph["y"].device == module.graph["y"].device
+
+
+def test_a_step_with_no_shape_to_check_runs():
+    with session(optimised(graph_of(lambda: layer(tf.random.uniform([2, 3], -2, -1))), telltale(XLA))) as opened:
+        assert is_variant(outcome(opened))
