@@ -34,9 +34,9 @@ class Model(NamedTuple):
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return output
 
-    def referee(self, *candidates: Path) -> list[dict]:
+    def referee(self, *candidates: Path, script: str = "referee.py", python: str = sys.executable) -> list[dict]:
         """The referee's figures for plain, auto-JIT and each candidate, from a process of their own."""
-        command = [sys.executable, Path(__file__).with_name("referee.py"), self.path, *candidates]
+        command = [python, Path(__file__).with_name(script), self.path, *candidates]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"the referee failed on {self.name}:\n{done.stderr[-2000:]}")

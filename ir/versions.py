@@ -102,6 +102,8 @@ def without_versions(module: Module) -> Module:
             if (callee := calls.callee(module, call)) and callee.name in found and "f" in call.attrs:
                 portable = module.functions[found[callee.name].portable]
                 edit.update(call, attrs=_aimed_at(portable, call.attrs.without("_output_shapes")))
+                for source in (edit.node(value) for value in call.inputs if directives.KEEP in edit.node(value).attrs):
+                    edit.update(source, attrs=source.attrs.without(directives.KEEP))
 
     plain = module.rewrite(retarget)
     return plain.without_functions(parts(module) - calls.live_functions(plain))

@@ -8,7 +8,7 @@ import attrs
 
 from passman import Context, Reason, option
 from passman.evaluation import Array, can_evaluate, evaluate
-from passman.ir import Body, Editor, Node, Tensor, calls, directives, index, sequencing, traits
+from passman.ir import Body, Editor, Node, Tensor, calls, directives, index, sequencing, traits, versions
 from passman.ir.traits import Trait, families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import sole_reader
@@ -80,9 +80,9 @@ def _rounding_shows(body: Body, node: Node) -> bool:
 
 
 def _after_named_constants(body: Body, inference: Inference) -> index.Mask:
-    """The nodes that depend on a constant with an exported name. A caller may feed it."""
-    graph = body.graph
-    named = (graph[name] for name in (graph.exported if body.name is None else ()))
+    """The nodes that depend on a constant with an exported name. A caller may feed it, but not in a variant."""
+    graph, can_be_fed = body.graph, body.name is None and not versions.is_speculative(body.module)
+    named = (graph[name] for name in (graph.exported if can_be_fed else ()))
     known = (node for node in named if any(fact.value is not None for fact in inference.outputs(node)))
     return index.descendants(graph, (user.name for node in known for user in index.users(graph, node.name)))
 

@@ -10,6 +10,7 @@ import attrs
 from passman import Context, Pass, Reason, option, registry
 from passman.implementations import Implementation
 from passman.ir import Body, Editor, Module, Node, calls, directives, index
+from passman.ir.dataflow import loading
 
 if TYPE_CHECKING:
     from passman.ir.inference import Inference
@@ -127,7 +128,7 @@ def _load(names: list[str], context: Context, is_asked_for: bool) -> dict[str, I
 def _constant_inputs(body: Body, node: Node) -> tuple[bool, ...]:
     from passman.ir.inference import infer
 
-    return tuple(fact.value is not None for fact in infer(body).inputs(node))
+    return tuple(infer(body).fact(value).value is not None or loading.is_known(body, value) for value in node.inputs)
 
 
 def _outputs_in_use(body: Body, node: Node) -> int:

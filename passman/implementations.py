@@ -9,6 +9,7 @@ import attrs
 import numpy.typing as npt
 
 from passman.ir import DType, Editor, Node, Tensor, TensorType, Value
+from passman.ir.dataflow import loading
 from passman.ir.editor import Operand
 
 __all__ = ["Implementation", "Site", "implementation"]
@@ -33,6 +34,10 @@ class Site:
         from passman.ir.inference import infer
 
         return infer(self.edit.body).constant(value)
+
+    def is_constant(self, value: Value) -> bool:
+        """Whether an input is a constant, or is rearranged from constants when the model is loaded."""
+        return self.known(value) is not None or loading.is_known(self.edit.body, value)
 
     def add(self, op: str, /, *inputs: Operand, **attributes: Any) -> Value:
         """Add a node beside the original: on its device, in its XLA cluster, and after what it waits for."""

@@ -73,10 +73,8 @@ class _Displayed(Result):
 
 
 def _without_stale_shapes(module: ir.Module) -> ir.Module:
-    """No pass, a user's included, may meet a recorded shape that a widened placeholder has made false."""
-    if "_output_shapes" not in index.attribute_names(module.graph):
+    if not module.functions and "_output_shapes" not in index.attribute_names(module.graph):
         return module
     from passman.ir.inference import stale  # it imports Numba
 
-    inputs = stale.widened_inputs(module)
-    return stale.without_records(module, inputs) if inputs else module
+    return stale.trusted(module)

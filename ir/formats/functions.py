@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import attrs
 
@@ -115,6 +115,16 @@ def _origin(header: Message) -> FunctionOrigin:
     handles = (arg for arg in header.signature.input_arg if arg.handle_data)
     held = {a.name: [TensorType(DTYPES.get(h.dtype), decode_shape(h.shape)) for h in a.handle_data] for a in handles}
     return FunctionOrigin(header.SerializeToString(), held)
+
+
+def without_handle_shapes(function: Function, params: Collection[str]) -> Function:
+    """The function whose file no longer says what shapes these parameters hold."""
+    if not isinstance(function.origin, FunctionOrigin):
+        return function
+    header = schema.shallow("FunctionDef").FromString(function.origin.header)
+    for arg in (arg for arg in header.signature.input_arg if arg.name in params):
+        arg.ClearField("handle_data")
+    return attrs.evolve(function, origin=FunctionOrigin(header.SerializeToString()))
 
 
 def _write_header(function: Function, message: Message) -> None:

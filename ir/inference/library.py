@@ -90,7 +90,7 @@ class Library:
         """What a function says of its own parameters."""
         scope = self._scope(name)
         if scope.parameters is None:
-            scope.parameters = _declared_parameters(self.module.functions[name])
+            scope.parameters = declared_parameters(self.module.functions[name])
         return scope.parameters
 
     def arguments(self, op: Op, inputs: Facts) -> Mapping[str, Facts]:
@@ -209,7 +209,7 @@ def _annotated(argument: Fact, declared: Fact) -> Fact:
     return argument.replace(holds=refine_type(argument.holds or TensorType(), declared.holds))
 
 
-def _declared_parameters(function: Function) -> Facts:
+def declared_parameters(function: Function) -> Facts:
     listed = shapes_in(function.attrs, "_input_shapes")
     handles = function.origin.held if isinstance(function.origin, FunctionOrigin) else {}
     facts = []

@@ -1,24 +1,37 @@
-"""Find recorded shapes that are out of date, because a placeholder was widened after they were written.
+"""Find recorded shapes that are out of date, because a placeholder or a variable was changed after they were written.
 
 TensorFlow does not check them as it runs, so such a model works. A pass that believed them would break it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import attrs
 
-from passman.ir import calls, index, steps
+from passman.ir import calls, index, steps, variables
 from passman.ir.attributes import Attrs
-from passman.ir.graph import Graph, Node, Signature
+from passman.ir.formats.functions import without_handle_shapes
+from passman.ir.graph import Graph, Node, Signature, Value
 from passman.ir.inference.analyses import PLACEHOLDERS, Inference, infer_step
+from passman.ir.inference.library import declared_parameters
 from passman.ir.inference.plan import shapes_in
 from passman.ir.module import Function, Module
 from passman.ir.types import DType, Shape
 
 _RECORDED = "_output_shapes"
 _ODD_SIZE = 1009  # stands for every unknown dimension: what follows from it fits no size that was written down
+
+
+def trusted(module: Module) -> Module:
+    """The module without its false records. No pass, a user's included, may meet one."""
+    if _RECORDED in index.attribute_names(module.graph) and (inputs := widened_inputs(module)):
+        module = without_records(module, inputs)
+    if resized := _misdescribed_variables(module):
+        places = {place for name in resized for place in variables.find(module)[name].places}
+        module = without_records(module, resized)
+        module = module.with_functions(_undescribed(module, f, places) for f in {f for f, _ in places} if f)
+    return module
 
 
 def widened_inputs(module: Module) -> list[str]:
@@ -38,6 +51,32 @@ def without_records(module: Module, inputs: Iterable[str]) -> Module:
         edit.update(node, attrs=_forgetting(node))
     callees = {name for node in nodes for name in calls.callees(module, node) if name in module.functions}
     return edit.finish().with_functions(_widened(module, name) for name in sorted(calls.reachable(module, callees)))
+
+
+def _misdescribed_variables(module: Module) -> list[str]:
+    """The variables that are passed for a parameter which is recorded to hold another shape, or a narrower one."""
+    recorded = {
+        (name, param): fact.holds.shape
+        for name, function in module.functions.items()
+        for param, fact in zip(function.params, declared_parameters(function), strict=True)
+        if fact.holds
+    }
+    return [
+        name
+        for name, variable in (variables.find(module).items() if recorded else ())
+        if any(
+            shape.join(variable.type.shape) != shape
+            for shape in (recorded[p] for p in variable.places if p in recorded)
+        )
+    ]
+
+
+def _undescribed(module: Module, name: str, places: Collection[tuple[str | None, Value]]) -> Function:
+    function, edit = module.functions[name], module.body(name).edit()
+    params = {value.node for value in function.params if (name, value) in places}
+    for param in params:
+        edit.update(param, attrs=edit.node(param).attrs.without(_RECORDED, "_handle_dtypes", "_handle_shapes"))
+    return without_handle_shapes(attrs.evolve(function, graph=edit.graph()), params)
 
 
 def _was_edited(graph: Graph, placeholder: Node, shape: Shape) -> bool:

@@ -11,17 +11,18 @@ MAX_TAPS = 25
 
 @implementation("MatMul", "Conv2D")
 def weights_on_the_left(site: Site) -> Value | None:
-    """Multiply the transposes, and transpose the result. The constant weights are transposed once, on loading."""
+    """Multiply the transposes, and transpose the result. Weights that need transposing must be constant."""
     data, kernel = site.node.inputs
-    weights = site.known(kernel)
-    if weights is None or not site.is_compiled or site.type(data).dtype is not DType.FLOAT32:
+    shape, is_transposed = site.type(kernel).shape.static, site.node.attrs.get("transpose_b")
+    if shape is None or not site.is_compiled or site.type(data).dtype is not DType.FLOAT32:
+        return None
+    if not (is_transposed or site.is_constant(kernel)):
         return None
     if site.node.op == "MatMul":
         if site.node.attrs["transpose_a"]:
             return None
-        is_transposed = site.node.attrs["transpose_b"]
         return _product(site, data, kernel if is_transposed else site.at_load("Transpose", kernel, [1, 0]))
-    window, (*_, depth, filters) = Window.of(site, weights.shape), weights.shape
+    window, (*_, depth, filters) = Window.of(site, shape), shape
     if window is None or window.taps > MAX_TAPS or depth != window.channels:
         return None
     parts = [part for _, _, part in window.slices(site, window.padded(site))]

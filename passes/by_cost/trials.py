@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import attrs
+import numpy as np
 
 from passman import ir
 from passman.implementations import Implementation, Site
-from passman.ir import Body, Editor, Module, Node, Value, analysis, calls, directives, index
+from passman.ir import Body, DType, Editor, Module, Node, Value, analysis, calls, directives, index
+from passman.ir.dataflow import loading
 from passman.ir.inference import Inference, infer, infer_step
 from passman.passes.xla import marks
 
@@ -60,7 +62,9 @@ def isolated(body: Body, node: Node, in_step: Inference, is_compiled: bool) -> M
     always, edit, feeds, inputs = infer(body), attrs.evolve(body.module, graph=ir.Graph()).body().edit(), {}, []
     for value in node.inputs:
         fact = always.fact(value)
-        if fact.value is None:
+        if fact.value is None and fact.dtype is DType.FLOAT32 and fact.shape.static and loading.is_known(body, value):
+            inputs.append(edit.constant(np.ones(fact.shape.static, np.float32)))  # only their shape is priced
+        elif fact.value is None:
             inputs.append(edit.add("Placeholder", dtype=fact.dtype, shape=fact.shape))
             feeds[inputs[-1].name] = in_step.type(value).shape
         else:

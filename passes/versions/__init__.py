@@ -4,6 +4,7 @@ regions      the part of a step that can run twice unnoticed, and whose rounding
 outlining    that part as the portable function, and as a module of its own for one set of shapes
 checks       what must hold of the values for a variant's results to be TensorFlow's
 flags        those checks as one more result, carried out of branches and loops
+weights      what a variant prepares from constant weights, hoisted out to the caller
 variants     the optimised module as a function again
 dispatching  the function that chooses among the variants and falls back to the portable one
 probing      how a running graph learns whether XLA is there

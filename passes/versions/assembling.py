@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import attrs
 
-from passman.ir import Function, Module, Shape, Step, directives, index, steps, versions
+from passman.ir import Function, Module, Shape, Step, Value, directives, index, steps, versions
 from passman.ir.workload import focused
 from passman.passes.rewriting.naming import digest, renamed
-from passman.passes.versions import NoVariant, dispatching, regions, variants
+from passman.passes.versions import NoVariant, dispatching, regions, variants, weights
 from passman.passes.versions.outlining import Outline
 from passman.passes.versions.regions import Region
 from passman.passes.xla import marks
@@ -35,22 +35,42 @@ class Assembly:
 
     def assembled(self, optimised: Sequence[tuple[Step, Module]]) -> Module:
         """The model with a variant for each of these steps."""
-        interface, portable, made, helpers = self._functions([module for _, module in optimised])
+        outline, modules = self._hoisted([module for _, module in optimised])
+        interface, portable, made, helpers = self._functions(outline, modules)
         offered = [
             (versions.Variant(function.name, str(step), self._shapes[str(step)], variants.needs_xla(module)), function)
             for (step, module), function in zip(optimised, made, strict=True)
         ]
         count = len(made[0].results) - 1
         entry = dispatching.forwarding(f"{interface}_entry", portable, count, {versions.INTERFACE: interface})
-        dispatcher = dispatching.dispatcher(interface, portable, dict(offered), len(self.outline.arguments))
-        return _with_steps_of(self.module, self.outline.replaced(entry, portable, [*helpers, *dispatcher]))
+        dispatcher = dispatching.dispatcher(interface, portable, dict(offered), len(outline.arguments))
+        return _with_steps_of(self.module, outline.replaced(entry, portable, [*helpers, *dispatcher]))
 
-    def _functions(self, optimised: Sequence[Module]) -> tuple[str, Function, list[Function], list[Function]]:
+    def _hoisted(self, optimised: Sequence[Module]) -> tuple[Outline, list[Module]]:
+        """The interface with what the variants prepare from the weights, and the variants that take it from there."""
+        named = {self.outline.params[value].name: value for value in self.outline.weights}
+        found = [weights.prepared(module, named) for module in optimised]
+        outline = attrs.evolve(self.outline, prepared=tuple(dict.fromkeys(r for each in found for r in each.values())))
+        modules = [
+            weights.reading(module, {name: outline.params[recipe] for name, recipe in recipes.items()})
+            for module, recipes in zip(optimised, found, strict=True)
+        ]
+        hidden = (
+            value
+            for name, value in named.items()
+            if weights.needs_no_constant(outline.region.graph, value)
+            and all(weights.needs_no_constant(module.graph, Value(name)) for module in modules)
+        )
+        return attrs.evolve(outline, hidden=frozenset(hidden)), modules
+
+    def _functions(
+        self, outline: Outline, optimised: Sequence[Module]
+    ) -> tuple[str, Function, list[Function], list[Function]]:
         """The interface, the portable version, the variants, and what these call. All are named by their content."""
-        groups = [variants.as_functions(f"{_UNNAMED}_v{n}", module, self.outline) for n, module in enumerate(optimised)]
+        groups = [variants.as_functions(f"{_UNNAMED}_v{n}", module, outline) for n, module in enumerate(optimised)]
         helpers = [function for group in groups for function in group[1:]]
-        library, arguments = self.module.with_functions(helpers), len(self.outline.arguments)
-        heads = [_opted_out_as(optimised[0], self.outline.portable(f"{_UNNAMED}_portable")), *(g[0] for g in groups)]
+        library, arguments = self.module.with_functions(helpers), len(outline.arguments)
+        heads = [_opted_out_as(optimised[0], outline.portable(f"{_UNNAMED}_portable")), *(g[0] for g in groups)]
         functions = [*(dispatching.gated(library, function, arguments) for function in heads), *helpers]
 
         interface = versions.PREFIX + digest(functions)

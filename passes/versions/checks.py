@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from passman.ir import DType, Editor, Node, Value, traits, versions
+from passman.ir import DType, Editor, Graph, Node, Value, index, traits, versions
 from passman.ir.editor import Operand
 from passman.ir.inference import Inference
 from passman.ir.rounding import LIMIT, Amplifier, Check
@@ -183,6 +183,10 @@ def _smaller_operand(add: Checker, difference: Difference) -> Value:
 
 def _keeps_digits(add: Checker, difference: Difference) -> Value:
     node, operand, limit = difference.node, _smaller_operand(add, difference), LIMIT / difference.gain
+    if add.facts.type(operand).shape.rank and _ends_in_softmax(add.edit.body.graph, node):
+        # An attention mask. The scores that it pushes far below the best of their row count for nothing.
+        signed = add("Neg", operand) if node.op == "Sub" and operand == node.inputs[1] else operand
+        return add.below(add("Max", signed, add.constant(-1)), limit)
     is_mask = add.facts.fact(operand).value is not None  # a large constant that is added to most elements, perhaps
     if 8 * add.size(operand) <= add.size(node.output()) and not is_mask:
         return add.below(operand, limit)  # stricter, but it spares a pass over the large one
@@ -190,6 +194,16 @@ def _keeps_digits(add: Checker, difference: Difference) -> Value:
         raise Unchecked
     result = add("Sub", *node.inputs) if node.op == "SquaredDifference" else node.output()
     return add.below(operand, add("AddV2", add("Mul", add("Abs", result), LIMIT), limit))
+
+
+def _ends_in_softmax(graph: Graph, node: Node, depth: int = 4) -> bool:
+    """Whether this sum is only added to, and then put through a softmax."""
+    users = index.users(graph, node.output())
+    if node.op not in ("Add", "AddV2", "Sub") or node.name in graph.roots or not (users and depth):
+        return False
+    return all(
+        user.op == "Softmax" or (user.op != "Sub" and _ends_in_softmax(graph, user, depth - 1)) for user in users
+    )
 
 
 def _varies(add: Checker, difference: Difference) -> Value:

@@ -19,6 +19,7 @@ from passman.passes.rewriting import hazards
 from passman.passes.rewriting.splicing import retied
 from passman.passes.versions.building import control_outputs, result_dtypes
 from passman.passes.versions.regions import Region, constants
+from passman.passes.versions.weights import Recipe, hidden
 
 _ALWAYS_COPIED = 64  # bytes. XLA needs axes and sizes as constants
 _COPIED_SHARE = 0.05  # of all the constants' bytes: the more that variants hold, the fewer arguments their calls take
@@ -34,6 +35,8 @@ class Outline:
 
     region: Region
     variant_count: int
+    prepared: tuple[Recipe, ...] = ()  # more parameters, after the weights
+    hidden: frozenset[Value] = frozenset()  # the weights that no version needs as constants
 
     @functools.cached_property
     def copied(self) -> list[Node]:
@@ -58,10 +61,10 @@ class Outline:
         return [value for value in self.region.inputs if not is_constant[graph.ids[value.node]]]
 
     @functools.cached_property
-    def params(self) -> dict[Value, Node]:
-        """The `_Arg` node for each argument and weight."""
+    def params(self) -> dict[Value | Recipe, Node]:
+        """The `_Arg` node for each argument and weight, and for what is prepared from the weights."""
         names = (name for n in itertools.count() if (name := f"p{n}") not in self.region.graph)
-        facts, found = infer(self.region.body), {}
+        facts, found = infer(self.region.body), dict[Value | Recipe, Node]()
         for position, value in enumerate([*self.arguments, *self.weights]):
             fact = facts.fact(value)
             assert fact.dtype
@@ -72,6 +75,8 @@ class Outline:
             else:
                 shapes = {"_output_shapes": (fact.shape,)} if fact.shape.rank is not None else {}
             found[value] = attrs.evolve(param, attrs=param.attrs | shapes)
+        for recipe in self.prepared:
+            found[recipe] = Function.parameter(next(names), recipe.dtype, len(found))
         return found
 
     def awaited(self, *, by_signatures: bool) -> list[str]:
@@ -105,7 +110,7 @@ class Outline:
         ahead = index.in_order(graph, region.lookahead)
         read = {value.node for node in ahead for value in node.inputs} - {value.node for value in region.inputs}
         more = [graph[name] for name in sorted(read) if constants(region.body)[graph.ids[name]]]
-        sources = [self._source(param.name, value, facts) for value, param in self.params.items()]
+        sources = [self._source(self.params[value].name, value, facts) for value in (*self.arguments, *self.weights)]
         main, _ = self._tokens()
         nodes = [*sources, *self._moved([*region.members, *ahead], [*self.copied, *more]), *main]
 
@@ -167,7 +172,7 @@ class Outline:
 
     def _captures(self) -> dict[str, str]:
         """Where the tensors that custom gradients capture have gone."""
-        params = {value.node: param.name for value, param in self.params.items()}
+        params = {value.node: self.params[value].name for value in (*self.arguments, *self.weights)}
         return params | {node.name: node.name for node in (*self.region.members, *self.copied)}
 
     def _call(self, edit: Editor, name: str, function: Function, results: Sequence[Value | None]) -> Node:
@@ -190,11 +195,13 @@ class Outline:
         The first round must not specialise the call for its constants, which would hide the interface. Nor may it leave
         only three nodes, or there is no second. An Identity prevents the one, and an idle EnsureShape the other.
         """
-        values, name = list(self.params), f"{name}/input"
-        if len(values) == 1 and (rank := self.region.body.type(values[0]).shape.rank) is not None:
+        values, name = [*self.arguments, *self.weights], f"{name}/input"
+        if len(self.params) == 1 and (rank := self.region.body.type(values[0]).shape.rank) is not None:
             return [edit.add("EnsureShape", *values, name=name, shape=Shape([None] * rank)).output()]
         veiled = set(self.weights if self.region.body.name else ())
-        return [edit.add("Identity", value, name=name).output() if value in veiled else value for value in values]
+        passed = [edit.add("Identity", v, name=name).output() if v in veiled - self.hidden else v for v in values]
+        passed = [hidden(edit, value, name) if value in self.hidden else value for value in passed]
+        return [*passed, *(hidden(edit, recipe.built(edit, name), name) for recipe in self.prepared)]
 
     def _serve_side_readers(self, edit: Editor, portable: Function, first: int) -> None:
         """They get a call of their own, which TensorFlow prunes unless one is fetched. Variants ignore them."""

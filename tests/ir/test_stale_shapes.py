@@ -58,3 +58,25 @@ def test_a_model_that_no_pass_changes_keeps_even_its_stale_records():
     edit.update("x", shape=Shape([None, 3]))
     assert stale.widened_inputs(module := edit.finish()) == ["x"]
     assert run("none", module).module is module
+
+
+@pytest.mark.parametrize("declared", [[5, 3], [None, 3]], ids=str)
+@pytest.mark.parametrize("pipeline", ["fold-constants", "clean-up"])
+def test_a_variable_that_was_enlarged_is_not_taken_for_its_old_shape(declared, pipeline):
+    with tf.Graph().as_default() as graph:
+        table = tf.Variable(tf.compat.v1.placeholder(tf.float32, [2, 3]), name="table")
+        rows = tf.function(lambda: tf.raw_ops.Shape(input=-table.read_value())[0], autograph=False)
+        tf.identity(tf.function(lambda: rows() + 0, autograph=False)(), name="y")
+    graph_def = graph.as_graph_def()
+    next(n for n in graph_def.node if n.name == "table").attr["shape"].shape.CopyFrom(
+        tf.TensorShape(declared).as_proto()
+    )
+    module = ir.with_step(ir.from_bytes(graph_def.SerializeToString()), fetches=["y"])
+    result = run(f"cut{{outputs=[y]}}, {pipeline}", module).module
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        [y] = tf.import_graph_def(
+            tf.compat.v1.GraphDef.FromString(ir.to_bytes(result)), name="", return_elements=["y:0"]
+        )
+        other = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=declared, shared_name="table")
+        session.run(tf.raw_ops.AssignVariableOp(resource=other, value=tf.zeros([5, 3])))
+        assert session.run(y) == 5

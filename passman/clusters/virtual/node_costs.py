@@ -156,7 +156,8 @@ def _needs_gpu(node: Node) -> bool:
 
 
 def _op(node: Node, facts: Inference) -> Op:
-    return Op(node, tuple(fact.type for fact in facts.inputs(node)), tuple(fact.type for fact in facts.outputs(node)))
+    inputs, outputs = facts.inputs(node), facts.outputs(node)
+    return Op(node, tuple(f.type for f in inputs), tuple(f.type for f in outputs), tuple(f.value for f in inputs))
 
 
 def _is_known(outputs: tuple[Fact, ...]) -> bool:

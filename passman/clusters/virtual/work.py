@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from passman.ir import DType, Node, TensorType
+from passman.ir import DType, Node, Tensor, TensorType
 
 
 class Fusion(enum.IntEnum):
@@ -76,6 +76,7 @@ class Op:
     node: Node
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
+    values: tuple[Tensor | None, ...] = attrs.field(default=(), eq=False)  # of the inputs, where they are known
 
     def dims(self, position: int, rank: int = 0, *, output: bool = False) -> tuple[int, ...]:
         """The dimensions of an input or output, padded in front to `rank`."""

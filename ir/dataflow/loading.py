@@ -1,0 +1,24 @@
+"""The values that TensorFlow computes once, when it loads the model."""
+
+from __future__ import annotations
+
+from passman.ir import index, sequencing
+from passman.ir.caching import analysis
+from passman.ir.graph import Value
+from passman.ir.module import Body
+
+# Grappler folds an op only if its result is no larger than its inputs.
+_KEEP_THE_SIZE = frozenset({"Const", "ConcatV2", "Identity", "Reshape", "Transpose"})
+
+
+def is_known(body: Body, value: Value) -> bool:
+    """Whether a value is a constant, or only rearranges constants."""
+    return bool(_known(body)[body.graph.ids[value.node]])
+
+
+@analysis
+def _known(body: Body) -> index.Mask:
+    graph, edges = body.graph, index.edges(body.graph)
+    is_steady = index.is_op(graph, _KEEP_THE_SIZE) & ~index.mask(graph, graph.feeds)
+    is_steady[edges.target[edges.slot == index.CONTROL]] = False
+    return ~sequencing.downstream(graph, ~is_steady)
