@@ -76,10 +76,10 @@ def test_a_layer_is_simplified_and_keeps_its_meaning(name):
     assert {op: ops[op] for op in wanted} == wanted
 
 
-def test_a_reshape_that_may_fail_still_does():
+def test_a_reshape_that_may_fail_stays():
     module = graph_of(lambda x: tf.reshape(tf.reshape(x, [2, 3]), [-1]), tf.TensorSpec([None]))
-    with session(optimised(ir.with_step(module, fetches=["y"]), SIMPLIFY)) as opened:
-        assert outcome(opened, noise(4)) is tf.errors.InvalidArgumentError
+    result = optimised(ir.with_step(module, fetches=["y"]), SIMPLIFY)
+    assert sum(node.op == "Reshape" for node in result.graph) == 2
 
 
 def test_products_of_one_input_by_constants_are_joined():

@@ -16,6 +16,7 @@ ROUNDS = {
     "fold-batch-norm": ("fold-batch-norm", "Conv2D>FusedBatchNormV3,MatMul>Mul"),
     "fold-padding": ("fold-padding", "Pad>Conv2D"),
     "if-measured": ("if-measured(prune,merge-duplicates)", ""),
+    "join-products": ("join-products", "MatMul"),
     "keep-if-cheaper": ("keep-if-cheaper(fold-constants,prune)", ""),
     "pick-device-for-xla": ("pick-device-for-xla", "_XlaCluster"),
     "raise-control-flow": ("raise-control-flow", "Enter,Switch"),
@@ -23,6 +24,7 @@ ROUNDS = {
     "select-by-cost": ("mark-for-compilation{min_size=1},select-by-cost{margin=-1000}", "DepthwiseConv2dNative,Sin"),
     "select-implementation": ("select-implementation", "api_implements"),
     "sequence": ("sequence(inline,prune)", ""),
+    "simplify-layers": ("simplify-layers", "Transpose>Transpose,Reshape>Reshape"),
     "simplify-loops": ("simplify-loops", "While,TensorListGetItem"),
     "unroll-loops": ("unroll-loops", "While,TensorListGetItem"),
 }

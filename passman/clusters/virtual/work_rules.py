@@ -79,7 +79,7 @@ _moves("copy", """Fill Tile BroadcastTo Range OneHot ReverseV2 Reverse ReverseSe
     InvertPermutation""")  # fmt: skip
 _moves("slice", "Slice StridedSlice Split SplitV Unpack")
 _moves("pad", "Pad PadV2 MirrorPad")
-_moves("concat", "Concat ConcatV2 Pack")
+_moves("concat", "Concat ConcatV2")
 _moves("transpose", """Transpose ConjugateTranspose SpaceToDepth DepthToSpace SpaceToBatch SpaceToBatchND BatchToSpace
     BatchToSpaceND""")  # fmt: skip
 _moves("gather", "Gather GatherV2 GatherNd ResourceGather ResourceGatherNd ResizeNearestNeighbor ExtractImagePatches")
@@ -90,6 +90,20 @@ def _elementwise(op: Op) -> Work:
     if family == "elementwise" and any(size_of(value) not in (1, op.out_size) for value in op.inputs):
         family = "broadcast"
     return Work(family, _OPERATIONS.get(family, 1) * op.out_size, op.traffic)
+
+
+@_rule("Pow")
+def _power(op: Op) -> Work:
+    """Both Grappler and XLA multiply out a square or a cube."""
+    exponent = op.values[1] if op.values and op.dims(1) == () else None
+    if exponent is not None and exponent.dtype.numpy is not None and exponent.numpy() in (2, 3):
+        return Work("elementwise", 2 * op.out_size, op.traffic)
+    return _elementwise(op)
+
+
+@_rule("Pack")
+def _pack(op: Op) -> Work:
+    return Work("view") if len(op.inputs) == 1 else Work("concat", op.out_size, 2 * total_bytes(op.outputs))
 
 
 @_rule("AddN AccumulateNV2")
