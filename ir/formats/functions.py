@@ -124,7 +124,7 @@ def without_handle_shapes(function: Function, params: Collection[str]) -> Functi
     header = schema.shallow("FunctionDef").FromString(function.origin.header)
     for arg in (arg for arg in header.signature.input_arg if arg.name in params):
         arg.ClearField("handle_data")
-    return attrs.evolve(function, origin=FunctionOrigin(header.SerializeToString()))
+    return attrs.evolve(function, origin=_origin(header))
 
 
 def _write_header(function: Function, message: Message) -> None:

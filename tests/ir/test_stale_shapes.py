@@ -6,8 +6,7 @@ from support import run
 from tensorflow_runs import run_step
 
 from passman import ir
-from passman.ir import Shape
-from passman.ir.inference import stale
+from passman.ir import Shape, stale
 
 tf = pytest.importorskip("tensorflow")
 

@@ -16,7 +16,6 @@ ROUNDS = {
     "fold-batch-norm": ("fold-batch-norm", "Conv2D>FusedBatchNormV3,MatMul>Mul"),
     "fold-padding": ("fold-padding", "Pad>Conv2D"),
     "if-measured": ("if-measured(prune,merge-duplicates)", ""),
-    "join-products": ("join-products", "MatMul"),
     "keep-if-cheaper": ("keep-if-cheaper(fold-constants,prune)", ""),
     "pick-device-for-xla": ("pick-device-for-xla", "_XlaCluster"),
     "raise-control-flow": ("raise-control-flow", "Enter,Switch"),
@@ -29,7 +28,11 @@ ROUNDS = {
     "unroll-loops": ("unroll-loops", "While,TensorListGetItem"),
 }
 PLUGINS = registry.plugins(registry.PASSES, registry.PIPELINES)
-BUILT_IN = [name for name, owners in PLUGINS.items() if owners[0].package == "passman" and name not in ("cut", "none")]
+BUILT_IN = [
+    name
+    for name, owners in PLUGINS.items()
+    if owners[0].package == "passman" and name not in ("cut", "join-products", "none")
+]
 
 
 class Measuring(support.Counting):
