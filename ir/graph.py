@@ -48,6 +48,8 @@ class Node:
     device: DeviceName = NO_DEVICE
     # What else the file said about this node. Only the formats look inside.
     origin: object = field(default=None, eq=False, repr=False)
+    # A token that a node shares with its edited, renamed and copied forms, so that `explain` can follow it.
+    lineage: object = field(factory=object, eq=False, repr=False)
 
     def output(self, port: int = 0) -> Value:
         return Value(self.name, port)

@@ -182,7 +182,7 @@ def _relabelled(node: Node, values: Attrs, device: DeviceName) -> Node:
     if values is node.attrs and device is node.device:
         return node
     new: Any = _Thawed()
-    new.name, new.op, new.origin = node.name, node.op, node.origin
+    new.name, new.op, new.origin, new.lineage = node.name, node.op, node.origin, node.lineage
     new.inputs, new.controls = node.inputs, node.controls
     new.attrs, new.device = values, device
     new.__class__ = Node

@@ -81,7 +81,7 @@ class _Repair:
             values = self.ties(values)
         if inputs is node.inputs and controls is node.controls and values is node.attrs and node.name not in self.gone:
             return node
-        return Node(self.name(node.name), node.op, inputs, controls, values, node.device, node.origin)
+        return Node(self.name(node.name), node.op, inputs, controls, values, node.device, node.origin, node.lineage)
 
     def signature(self, signature: Signature) -> Signature:
         # A fed or exported value keeps its name. Only a positional result follows a redirection.

@@ -14,7 +14,7 @@ from passman.clusters import Cluster, ClusterError, Cost
 from passman.instruments import Instrument
 from passman.pricing import Prices
 from passman.remarks import Reason, Remark
-from passman.results import PassError, Record
+from passman.results import Draft, PassError, Record
 
 
 @attrs.define
@@ -53,7 +53,12 @@ class Context:
     _run: Run
     record: Record
     _function: str | None = None
-    _top: str | None = None  # the function that remarks about the top graph are really about
+    _draft: Draft | None = None
+
+    @property
+    def _top(self) -> str | None:
+        """The function that remarks about the top graph are really about."""
+        return self._draft.function if self._draft else None
 
     @property
     def cluster(self) -> Cluster:
@@ -65,7 +70,7 @@ class Context:
 
     def about(self, function: str | None) -> Context:
         """This context, for passes that run on a copy of a function's body as if it were a top graph."""
-        return attrs.evolve(self, function=function, top=function)
+        return attrs.evolve(self, function=function, draft=Draft(function))
 
     def remark(self, reason: Reason | str, node: ir.Node | str | None = None, **details: object) -> None:
         """Record a decision. A plain string serves as the message."""
@@ -112,7 +117,7 @@ class Context:
         """Run another pass under the same instruments."""
         if getattr(pass_, "is_transparent", False):
             return pass_.run(module, self)
-        run, record = self._run, Record(pass_, self.record.depth + 1, before=module)
+        run, record = self._run, Record(pass_, self.record.depth + 1, before=module, draft=self._draft)
         with run.overhead():
             if not all(instrument.allows(record, module) for instrument in run.instruments):
                 return module
@@ -120,7 +125,7 @@ class Context:
             for instrument in run.instruments:
                 instrument.before(record, module)
         start = run.clock()
-        result = _call(pass_, module, Context(run, record, self._top, self._top))
+        result = _call(pass_, module, Context(run, record, self._top, self._draft))
         record.seconds, record.changed, record.after = run.clock() - start, result is not module, result
         with run.overhead():
             for instrument in run.instruments:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
@@ -10,6 +10,21 @@ from passman.base import Pass
 from passman.clusters import Cost
 from passman.ir import Module, PassmanError
 from passman.remarks import Remark
+
+
+@attrs.frozen(eq=False)
+class Draft:
+    """A part of the model, on which passes run as if it were a model of its own."""
+
+    function: str | None  # the body that its top graph was taken from
+
+
+@attrs.frozen(eq=False)
+class Alternative:
+    """One candidate of a guard, and what came of it."""
+
+    verdict: Remark  # its details name the `candidate`
+    records: Sequence[Record]  # alternatives that begin alike share their first
 
 
 @attrs.define(eq=False)
@@ -27,6 +42,8 @@ class Record:
     after: Module | None = attrs.field(default=None, repr=False)  # None if the pass failed
     verdict: Remark | None = None  # why it was undone: one object for all the records of an alternative
     sources: list[Callable[[], Iterable[Remark]]] = attrs.field(factory=list, repr=False)
+    draft: Draft | None = attrs.field(default=None, kw_only=True)  # what it ran on, if not on the model
+    alternatives: list[Alternative] = attrs.field(factory=list, kw_only=True, repr=False)  # of a guard
 
     @property
     def name(self) -> str:

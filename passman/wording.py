@@ -34,6 +34,27 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} us" if seconds < 999e-6 else "1 ms"
 
 
+def durations(column: Sequence[float | None]) -> list[str]:
+    return _in_one_unit(column, (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)))
+
+
+def sizes(column: Sequence[float | None]) -> list[str]:
+    return _in_one_unit(column, (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0)))
+
+
+def _in_one_unit(column: Sequence[float | None], units: Sequence[tuple[str, float]]) -> list[str]:
+    """Figures to be compared at a glance: the largest chooses the unit."""
+    largest = max(filter(None, column), default=0.0)
+    unit, scale = next((each for each in units if largest >= each[1]), units[-1])
+    places = 0 if unit == "B" else 1 + (largest < 100 * scale)
+    least = 0.1**places
+
+    def spelt(value: float) -> str:
+        return f"<{least:.{places}f} {unit}" if 0 < value < least / 2 else f"{value:,.{places}f} {unit}"
+
+    return ["-" if value is None else spelt(value / scale) for value in column]
+
+
 def size(nbytes: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if nbytes >= scale:

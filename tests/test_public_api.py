@@ -53,12 +53,12 @@ INTERNAL = {
     "Inference": "instances",
     "Link": "joins",
     "Module": "analyses custom_gradients origin presumed_fetches",
-    "Node": "origin",
+    "Node": "lineage origin",
     "Op": "arity is_regular",
     "Partition": "assignment space written",
     "Pattern": "bind mentioned_ops names ops parts",
     "Placement": "called_on device",
-    "Record": "sources",
+    "Record": "alternatives draft sources",
     "Variable": "entry initializer places reads restores writes",
 }
 OPERATORS = {f"__{name}__" for name in ("call", "contains", "enter", "exit", "getitem", "iter", "len", "or")}

@@ -74,5 +74,6 @@ def _copy_out(edit: Editor, loop: Loop, nodes: list[Node]) -> dict[str, str]:
         inputs = tuple(loop.invariants.get(value) or Value(names[value.node], value.port) for value in node.inputs)
         controls = written if traits.has(node.op, Trait.READS_VARIABLE) else ()
         name, device = edit.fresh_name(f"{loop.node.name}/{node.name}"), node.device or loop.node.device
-        names[node.name] = edit.insert(Node(name, node.op, inputs, controls, retied(node, names), device)).name
+        copy = Node(name, node.op, inputs, controls, retied(node, names), device, lineage=node.lineage)
+        names[node.name] = edit.insert(copy).name
     return names

@@ -126,7 +126,8 @@ def outline(
 
     def copy(node: Node) -> Node:
         controls = tuple(name for name in node.controls if name in nodes)
-        return Node(node.name, node.op, tuple(map(moved, node.inputs)), controls, retied(node, inside), node.device)
+        inputs = tuple(map(moved, node.inputs))
+        return Node(node.name, node.op, inputs, controls, retied(node, inside), node.device, lineage=node.lineage)
 
     ordered = sorted(nodes.values(), key=lambda node: body.graph.ids[node.name])
     targets = [node.name for node in ordered if calls.has_effects(body.module, node)]

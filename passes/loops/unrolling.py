@@ -34,12 +34,13 @@ def may_join(loop: Loop, chosen: list[Loop]) -> bool:
 
 def unroll(body: Body, loops: list[Loop]) -> Module:
     edit = body.edit()
-    for loop in loops:
-        _unroll(edit, loop)
+    for number, loop in enumerate(loops):
+        _unroll(edit, loop, f"u{number}")
     return ordering.finish(edit)
 
 
-def _unroll(edit: Editor, loop: Loop) -> None:
+def _unroll(edit: Editor, loop: Loop, scope: str) -> None:
+    """The copies get short names, which would otherwise be most of the file."""
     node = loop.node
     ordered = set(index.names(loop.body.graph, sequencing.effects(loop.body)))
     # Without effects nothing needs to wait, so that the iterations of one loop can overlap those of the next.
@@ -48,17 +49,18 @@ def _unroll(edit: Editor, loop: Loop) -> None:
     values, names = node.inputs, dict[str, str]()
     for trip in range(loop.trips or 0):
         arguments = dict(zip(loop.params, values, strict=True))
-        for part in nodes:
+        for position, part in enumerate(nodes):
             if part.op != "Const" or part.controls or not trip:
-                name = edit.fresh_name(f"{node.name}/{trip}/{part.name}")
+                name = edit.fresh_name(f"{scope}/{trip}/{position}")
                 inputs = tuple(arguments.get(v) or Value(names[v.node], v.port) for v in part.inputs)
                 controls = (*map(names.__getitem__, part.controls), *(last if part.name in ordered else ()))
-                copy = Node(name, part.op, inputs, controls, retied(part, names), part.device or node.device)
+                device = part.device or node.device
+                copy = Node(name, part.op, inputs, controls, retied(part, names), device, lineage=part.lineage)
                 names[part.name] = edit.insert(copy).name
         values = tuple(arguments.get(v) or Value(names[v.node], v.port) for v in loop.results)
         if ordered:
             done = sorted(names[name] for name in ordered)
-            last = (edit.add("NoOp", name=f"{node.name}/{trip}/done", controls=done, device=node.device).name,)
+            last = (edit.add("NoOp", name=f"{scope}/{trip}/done", controls=done, device=node.device).name,)
     _replace(edit, node, values, last)
 
 

@@ -30,8 +30,8 @@ def splice(edit: Editor, call: Node, graph: Graph) -> None:
         is_first = not controls and all(value in values for value in node.inputs)
         if (is_first and is_conditional) or node.name in effects:
             controls += start
-        inputs, attrs = tuple(map(copied, node.inputs)), retied(node, names)
-        edit.insert(Node(names[node.name], node.op, inputs, controls, attrs, _device(call, node), node.origin))
+        inputs, attrs, device = tuple(map(copied, node.inputs)), retied(node, names), _device(call, node)
+        edit.insert(Node(names[node.name], node.op, inputs, controls, attrs, device, node.origin, node.lineage))
 
     last = (*(names[name] for name in dict.fromkeys([*signature.targets, *effects]) if name in names), *start)
     done = [edit.add("NoOp", name=f"{call.name}/done", controls=last, device=call.device)] if last else []

@@ -158,7 +158,9 @@ class Outline:
         for node in nodes:
             inputs = tuple(self.params[value].output() if value in self.params else value for value in node.inputs)
             controls = tuple(name for name in node.controls if name in inside)
-            yield Node(node.name, node.op, inputs, controls, retied(node, inside), node.device, node.origin)
+            yield Node(
+                node.name, node.op, inputs, controls, retied(node, inside), node.device, node.origin, node.lineage
+            )
 
     def _source(self, name: str, value: Value, facts: Inference) -> Node:
         fact, node = facts.fact(value), self.region.graph[value]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from passman.cli.terminal import print_assumptions, print_table, say
 from passman.cli.variants import print_variants
@@ -13,6 +12,7 @@ from passman.ir.workload import workload
 from passman.pipelines.combinators import BestOf, Guard
 from passman.pipelines.contest import CHOSEN, NOT_CHEAPER
 from passman.results import Record, Result
+from passman.summarising import headline, verdicts
 from passman.wording import duration, shortened
 
 _FEW_RECORDS, _MOST_ASSUMPTIONS, _LABEL_WIDTH = 12, 6, 24
@@ -25,7 +25,7 @@ def print_summary(result: Result, guesses: Sequence[str], *, verbose: bool, can_
     guards = [record for record in result.records if isinstance(record.pass_, Guard)]
     _print_verdicts(guards)
     is_changed = result.module is not result.original
-    before, after = _costs(result, guards)
+    before, after = headline(result)
     if not is_changed:
         say("The model is unchanged." + (f" {_how(after).title()} step: {_time(after)}." if after else ""), "bold")
     elif before and after and (before.out_of_memory or after.out_of_memory):  # one of them cannot run, so no ratio
@@ -77,33 +77,14 @@ def _print_verdicts(guards: Sequence[Record]) -> None:
 
 
 def _verdicts(guard: Record) -> Iterator[list[str]]:
-    remarks = list(guard.remarks())
-    rival = "the winner" if any(remark.reason is CHOSEN for remark in remarks) else "without it"
-    for remark in remarks:
-        details: Mapping[str, Any] = remark.details
-        if remark.reason is NOT_CHEAPER:
-            loss = details["after"] / details["before"] - 1 if details["before"] else 0.0
-            verdict = f"{loss:.0%} slower than {rival}" if loss >= 0.01 else "no clear gain"
-        elif remark.reason is CHOSEN and guard.kept and isinstance(guard.pass_, BestOf):
-            verdict = "kept"
-        else:
-            continue
-        step = f"{duration(details['after'] / 1e3)} {details['how']}"
-        yield [_short(details["candidate"]), step, verdict]
+    for each in verdicts(guard):
+        if each.step and (not each.is_winner or (guard.kept and isinstance(guard.pass_, BestOf))):
+            yield [_short(each.label), each.step, each.words]
 
 
 def _short(label: str) -> str:
     """An alternative with no title is labelled with its whole pipeline, in which files have absolute paths."""
     return shortened(_FOLDERS.sub("", label), _LABEL_WIDTH)
-
-
-def _costs(result: Result, guards: Sequence[Record]) -> tuple[Cost | None, Cost | None]:
-    """A guard measures the model that it was given. If passes ran before it, that still says more than a prediction."""
-    if result.cost_after and not result.cost_after.is_measured:
-        for guard in guards:
-            if guard.kept and guard.after is result.module and guard.cost_after and guard.cost_after.is_measured:
-                return guard.cost_before, guard.cost_after
-    return result.cost_before, result.cost_after
 
 
 def _print_gain(before: Cost, after: Cost) -> None:

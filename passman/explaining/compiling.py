@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import attrs
 
-from passman.explaining.stages import MARKING, OUTLINING, Event, Place, Stage, Topic, graph_of
+from passman.explaining.stages import MARKING, OUTLINING, VERSIONING, Event, Place, Stage, Topic, graph_of
 from passman.explaining.trails import Fate, Trail
 from passman.ir import Graph, Module, Node, analysis, calls, directives
 from passman.remarks import Reason, Remark
@@ -22,6 +23,7 @@ CALLER = Reason("caller-not-compiled", "it could be compiled only with its calle
 UNMARKED = Reason("unmarked", "it was marked for {cluster}, but a later pass took the mark away")
 REMOVED = Reason("removed", "there is nothing to compile: {name} removed it")
 TOO_LATE = Reason("made-after-marking", "it took this form only after the XLA clusters were chosen")
+OUTSIDE = Reason("outside-versions", "it stays outside the versions, as their input or as no part of the step")
 NO_MARKING = Reason("no-marking", "no pass of this pipeline chose XLA clusters", f"add {MARKING} to the pipeline")
 
 _LOST = "an alternative compiled it, but was undone: {how} {after:.3g} ms a step, against {before:.3g}"
@@ -31,6 +33,7 @@ MEASURED_SLOWER = Reason("measured-slower", f"{_LOST} for what was kept")
 PREDICTED_CLOSE = Reason("gain-too-small", f"{_LOST} for what was kept, which is too small a gain to trust", _MEASURE)
 MEASURED_CLOSE = Reason("gain-too-small", f"{_LOST} for what was kept, which is within the noise")
 VANISHED = Reason("removed-in-alternative", "in each alternative that used XLA, it was removed first, as by {name}")
+UNPAID = Reason("no-variant", "it was compiled on trial, but {step} gets no variant: {why}", _MEASURE)
 FAILED = Reason("alternative-failed", "an alternative compiled it, but {why}")
 
 
@@ -60,7 +63,7 @@ class Judge:
         if fate.is_outlined or mark_of(fate.node):
             return self._member(fate, events)
         if not events:
-            return Outcome(self._unseen())
+            return Outcome(self._unseen(fate))
         if events[-1].code != "clustered":
             return Outcome(events[-1])
         outlining = self.trail.last(OUTLINING)
@@ -96,16 +99,20 @@ class Judge:
                 self._of_body[function] = _through(marking, caller[1], self.outcome(later.follow(caller)[0]))
         return self._of_body[function]
 
-    def _unseen(self) -> Event:
+    def _unseen(self, fate: Fate) -> Event:
         marking = self.trail.marking
-        if marking is None:
-            return _event(None, NO_MARKING)
+        if marking is None or (fate.is_aside and marking.draft):
+            own = (event for event in fate.events if event.leaves_out)
+            general = (_event(marking, OUTSIDE),) if marking else _refusals(self.trail)
+            return next(itertools.chain(own, general), None) or _event(None, NO_MARKING)
         return next(iter(marking.events.get((None, None), ())), None) or _event(marking, TOO_LATE)
 
 
 def lost(verdict: Event) -> Event:
     """Why a node is not compiled after all, given why the alternative that compiled it was undone."""
     details = verdict.remark.details
+    if verdict.code == UNPAID.code:
+        return _event(verdict.stage, UNPAID, **details)
     after, before = details.get("after"), details.get("before")
     if not (isinstance(after, float) and isinstance(before, float)):
         return _event(verdict.stage, FAILED, why=anonymous(verdict, "it").remark.message)
@@ -128,7 +135,15 @@ def anonymous(verdict: Event, candidate: str) -> Event:
 def deciding(kept: Trail, undone: list[Trail]) -> list[Trail]:
     """The trails that say why nodes are compiled or not: the one that was kept, if it chose any XLA clusters."""
     tried = [trail for trail in undone if trail.marking and trail.marking is not kept.marking]
+    if not (tried or kept.marking):
+        return [next((trail for trail in (kept, *undone) if _refusals(trail)), kept)]
     return [kept] if not tried or (kept.marking and kept.marking.record.changed) else tried
+
+
+def _refusals(trail: Trail) -> tuple[Event, ...]:
+    """Why a step has no variant."""
+    said = (stage.events.get((None, None), ()) for stage in reversed(trail.stages) if stage.record.name == VERSIONING)
+    return tuple(event for events in said for event in events if event.code != "variant")
 
 
 def cluster_size(module: Module, function: str | None, cluster: str | None) -> int:

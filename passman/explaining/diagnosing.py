@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator
 
-from passman.explaining.compiling import Judge, Outcome, anonymous, cluster_size
-from passman.explaining.facts import Diagnosis, Location, Memory, Tally, Transfer, XlaCluster
+from passman.explaining.compiling import anonymous
+from passman.explaining.facts import Diagnosis, Memory, StepSummary, Total, Transfer
 from passman.explaining.nodes import Explainer
-from passman.explaining.stages import OUTLINING, PLACING, Event, Place, Topic, node_at
+from passman.explaining.stages import OUTLINING, PLACING, Event, Topic, node_at
+from passman.explaining.survey import Case, Survey
 from passman.explaining.timing import LANE_ARROW, Timing, Timings, is_transfer
-from passman.explaining.trails import Fate, Trail
-from passman.ir import index
+from passman.explaining.trails import Trail
+from passman.ir import calls
 from passman.ir.caching import bulk_allocation
 from passman.ir.steps import nodes_of_step
 from passman.results import Result
+from passman.summarising import step_runs
 
+ADDED = "(checks, calls and transfers)"  # among the ops, the time that is no node's of the input
 _UNMET = frozenset({"pin-relaxed", "moved", "unplaceable"})
-
-
-class _Case(NamedTuple):
-    place: Place
-    op: str
-    event: Event
 
 
 def diagnose(result: Result) -> Diagnosis:
@@ -34,7 +30,8 @@ def diagnose(result: Result) -> Diagnosis:
 
 def diagnosis_of(explainer: Explainer) -> Diagnosis:
     kept, tried = explainer.kept, explainer.judges[0].trail
-    survey, timing = _Survey(explainer.judges[0], explainer.timings), explainer.timings.of(kept.end)
+    survey, timing = Survey(explainer), explainer.timings.of(kept.end)
+    before = explainer.timings.of(kept.start)
     clusters = tuple(sorted(survey.xla_clusters(), key=lambda each: (-(each.seconds or 0.0), -each.nodes)))
     again = tuple(event.finding() for event in _events(tried, Topic.XLA) if event.code == "compiles-again")
     general = (event.finding() for stage in kept.stages for event in stage.events.get((None, None), ()))
@@ -42,63 +39,16 @@ def diagnosis_of(explainer: Explainer) -> Diagnosis:
         decisions=tuple(dict.fromkeys(general)),
         undone=tried.verdict and anonymous(tried.verdict, "the best alternative that tried XLA").finding(),
         xla_clusters=clusters,
-        cuts=_tallies(filter(survey.is_cut, survey.uncompiled), lambda case: (case.op, case.event.code)),
-        uncompiled=_tallies(survey.uncompiled, lambda case: case.event.code),
+        cuts=survey.tallies(filter(survey.is_cut, survey.uncompiled), lambda case: (case.op, case.event.code)),
+        uncompiled=survey.tallies(survey.uncompiled, lambda case: case.event.code),
         recompilations=again if tried.last(OUTLINING) or not clusters else None,
         transfers=tuple(sorted(_transfers(timing), key=lambda transfer: -transfer.seconds)) if timing else None,
-        unmet_pins=_tallies(_unmet_pins(kept), _pin) if kept.last(PLACING) else None,
+        unmet_pins=survey.tallies(_unmet_pins(kept), _pin) if kept.last(PLACING) else None,
         memory=tuple(_memory(explainer.timings, kept)) or None,
+        steps=tuple(_steps(explainer.result)),
+        by_op=_by_op(explainer, before, timing) if before and timing else None,
+        by_device=_by_device(explainer, before, timing) if before and timing else None,
     )
-
-
-class _Survey:
-    """The outcome for every node of the module in which the XLA clusters were chosen."""
-
-    def __init__(self, judge: Judge, timings: Timings) -> None:
-        marking = judge.trail.marking
-        self._trail, self._timings = judge.trail.since(marking) if marking else judge.trail, timings
-        self._module = self._trail.start
-        places = ((body.name, node.name) for body in self._module.bodies() for node in body)
-        self._fates: Mapping[Place, list[Fate]] = {place: self._trail.follow(place) for place in places}
-        self._outcomes: Mapping[Place, Outcome] = {p: judge.outcome(fates[0]) for p, fates in self._fates.items()}
-        self.uncompiled = [
-            _Case((function, node.name), node.op, outcome.verdict)
-            for function, node in nodes_of_step(self._module)
-            if not (function and node.op == "_Arg")
-            and not (outcome := self._outcomes[function, node.name]).is_compiled
-            and outcome.verdict.code != "removed"
-        ]
-
-    def xla_clusters(self) -> Iterator[XlaCluster]:
-        members = defaultdict(list)
-        for place, outcome in self._outcomes.items():
-            if outcome.cluster and outcome.verdict.code != "compiled-body":  # its time is part of its caller's
-                members[place[0], outcome.cluster].append(place)
-        plain = self._timings.of(self._module)
-        for (function, name), places in members.items():
-            fates = [fate for place in places for fate in self._fates[place] if not fate.is_removed]
-            is_timed = self._timings.last_seen(fates[0], self._trail)
-            seconds = sum(self._timings.seconds(fate, self._trail) for fate in fates) if is_timed else None
-            uncompiled = sum(plain.seconds.get(place, 0.0) for place in places) if plain else None
-            size = cluster_size(self._trail.last_module(fates[0]), function, name) or len(fates)
-            yield XlaCluster(name, function, size, _commonest(fate.node.op for fate in fates), seconds, uncompiled)
-
-    def is_cut(self, case: _Case) -> bool:
-        """Whether a node that is itself the obstacle takes a value from one that XLA could compile, or gives it one."""
-        function, name = case.place
-        graph = self._module.body(function).graph
-        if case.event.code == "slower-compiled":
-            return True
-        if not graph[name].inputs or case.event.code in ("input", "output") or self._is_candidate(case.place):
-            return False
-        sources = (graph[value] for value in graph[name].inputs)
-        neighbours = (node for node in (*sources, *index.users(graph, name)) if node.op != "Const")
-        return any(self._is_candidate((function, node.name)) for node in neighbours)
-
-    def _is_candidate(self, place: Place) -> bool:
-        """Whether marking put a node in an XLA cluster, or would have if it had more company."""
-        events = self._trail.marking.events.get(place, ()) if self._trail.marking else ()
-        return any(event.code == "clustered" or "min_size" in event.remark.details for event in events)
 
 
 def _events(trail: Trail, topic: Topic) -> Iterator[Event]:
@@ -106,15 +56,15 @@ def _events(trail: Trail, topic: Topic) -> Iterator[Event]:
     return (event for stage in stages for events in stage.events.values() for event in events)
 
 
-def _unmet_pins(trail: Trail) -> Iterator[_Case]:
+def _unmet_pins(trail: Trail) -> Iterator[Case]:
     for event in _events(trail, Topic.PLACEMENT):
         if event.code in _UNMET and event.stage and event.remark.node:
             place = event.remark.function, event.remark.node
             node = node_at(event.stage.before, place)
-            yield _Case(place, node.op if node else "", event)
+            yield Case(place, node.op if node else "", event)
 
 
-def _pin(case: _Case) -> Hashable:
+def _pin(case: Case) -> Hashable:
     return case.event.code, case.event.remark.details.get("pin")
 
 
@@ -134,18 +84,35 @@ def _memory(timings: Timings, kept: Trail) -> Iterator[Memory]:
             yield Memory(device, before.peak_bytes.get(device) if before else None, peak, after.limit_bytes.get(device))
 
 
-def _tallies(cases: Iterable[_Case], key: Callable[[_Case], Hashable]) -> tuple[Tally, ...]:
-    groups = defaultdict(list)
-    for case in cases:
-        groups[key(case)].append(case)
-    return tuple(map(_tally, sorted(groups.values(), key=len, reverse=True)))
+def _steps(result: Result) -> Iterator[StepSummary]:
+    for run in step_runs(result):
+        before, after = (cost.step_seconds if cost else None for cost in (run.before, run.after))
+        yield StepSummary(str(run.step), run.runs, before, after, len(run.step.requests), run.why)
 
 
-def _tally(cases: list[_Case]) -> Tally:
-    ops = _commonest(case.op for case in cases)
-    (function, name), _, event = next(case for case in cases if case.op == ops[0])
-    return Tally(len(cases), ops, Location(name, function), event.finding())
+def _by_op(explainer: Explainer, before: Timing, after: Timing) -> tuple[Total, ...]:
+    module, places = explainer.kept.start, defaultdict(list)
+    for function, node in nodes_of_step(module):
+        if not calls.callees(module, node):
+            places[node.op].append((function, node.name))
+    totals = [
+        Total(op, len(own), sum(before.seconds.get(place, 0.0) for place in own), sum(map(explainer.seconds, own)))
+        for op, own in places.items()
+    ]
+    rest = before.total - sum(t.seconds_before for t in totals), after.total - sum(t.seconds for t in totals)
+    if max(rest) > 1e-9 * (before.total + after.total):
+        totals.append(Total(ADDED, 0, *(max(seconds, 0.0) for seconds in rest)))
+    return _costliest_first(totals)
 
 
-def _commonest(ops: Iterable[str]) -> tuple[str, ...]:
-    return tuple(op for op, _ in Counter(ops).most_common())
+def _by_device(explainer: Explainer, before: Timing, after: Timing) -> tuple[Total, ...]:
+    fates = (explainer.fates(explainer.kept, (f, node.name))[0] for f, node in nodes_of_step(explainer.kept.start))
+    nodes = Counter(explainer.timings.device(fate, explainer.kept) for fate in fates)
+    lanes = before.by_device | after.by_device
+    return _costliest_first(
+        Total(lane, nodes[lane], before.by_device.get(lane, 0.0), after.by_device.get(lane, 0.0)) for lane in lanes
+    )
+
+
+def _costliest_first(totals: Iterable[Total]) -> tuple[Total, ...]:
+    return tuple(sorted(totals, key=lambda total: -max(total.seconds, total.seconds_before)))

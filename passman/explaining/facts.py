@@ -39,6 +39,7 @@ class Explanation:
     device: str | None
     placement: tuple[Finding, ...]  # the constraints behind the device, from the node outwards
     implementation: tuple[Finding, ...]
+    versions: tuple[Finding, ...] = ()  # why it is in no version, what a variant checks at it, and its portable copy
     is_compiled: bool  # or marked to be
     xla_cluster: str | None
     xla: tuple[Finding, ...]  # the first is the verdict
@@ -46,12 +47,12 @@ class Explanation:
     became: tuple[Location, ...]  # where it is at the end, costliest first; empty if it was removed
     seconds: float | None  # in one step, over all its copies; None if the cluster gives no timeline
     seconds_before: float | None  # the same, in the input model
-    share: float | None  # of the time of all ops
+    share: float | None  # of the time of all ops; None for a call, whose time is that of other nodes
 
     @property
     def advice(self) -> tuple[str, ...]:
         """What the user could change."""
-        findings = (*self.placement, *self.implementation, *self.xla, *self.history)
+        findings = (*self.placement, *self.implementation, *self.versions, *self.xla, *self.history)
         return tuple(dict.fromkeys(finding.advice for finding in findings if finding.advice))
 
     def __str__(self) -> str:
@@ -73,6 +74,8 @@ class XlaCluster:
     ops: tuple[str, ...]  # the commonest first
     seconds: float | None
     seconds_uncompiled: float | None
+    input_nodes: int = 0  # the nodes of the input model that it stands for
+    ends: tuple[Tally, ...] = ()  # by reason, its neighbours that it could not take in
 
 
 @attrs.frozen
@@ -105,6 +108,28 @@ class Memory:
     limit_bytes: int | None
 
 
+@attrs.frozen
+class Total:
+    """The time that one op of the input model, or one device, takes in a step."""
+
+    name: str
+    nodes: int  # of the input model
+    seconds_before: float
+    seconds: float
+
+
+@attrs.frozen
+class StepSummary:
+    """One step of the workload, and what runs it."""
+
+    step: str
+    runs: str
+    seconds_before: float | None
+    seconds: float | None
+    requests: int  # the real ones that were kept for it
+    why: str  # it has no variant
+
+
 @attrs.frozen(kw_only=True)
 class Diagnosis:
     """The model as a whole. Each list has its weightiest entry first."""
@@ -119,6 +144,9 @@ class Diagnosis:
     transfers: tuple[Transfer, ...] | None  # None if the cluster gives no timeline
     unmet_pins: tuple[Tally, ...] | None  # None if no pass placed the model
     memory: tuple[Memory, ...] | None = None  # by device; None if the cluster gives no peaks
+    steps: tuple[StepSummary, ...] = ()  # in the order of the workload
+    by_op: tuple[Total, ...] | None = None  # these two add up to the same times. None if the cluster gives no timeline
+    by_device: tuple[Total, ...] | None = None
 
     def __str__(self) -> str:
         from passman.explaining import display

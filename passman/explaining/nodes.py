@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from passman.explaining import compiling
 from passman.explaining.compiling import Judge, Outcome
 from passman.explaining.facts import Explanation, Finding, Location
-from passman.explaining.stages import PLACING, Event, Place, Topic
+from passman.explaining.stages import PLACING, VERSIONING, Event, Place, Topic, by_lineage
 from passman.explaining.timing import Timings
 from passman.explaining.trails import Fate, Trail, trails
-from passman.ir import Body, Node, UsageError, Value
+from passman.ir import Body, Node, UsageError, Value, calls
 from passman.ir.caching import bulk_allocation
 from passman.ir.errors import suggest
 from passman.ir.text.values import spell_value
@@ -46,6 +46,7 @@ class Explainer:
         self._kept_judge = Judge(self.kept)
         self._bodies = {body.name: body for body in result.original.bodies()}
         self._attributes: dict[int, Mapping[str, str]] = {}
+        self.fates = functools.cache(self._fates)
 
     @functools.cached_property
     def places(self) -> list[Place]:
@@ -62,11 +63,12 @@ class Explainer:
 
     def explain(self, place: Place) -> Explanation:
         body = self._bodies[place[0]]
-        node, fates = body.graph[place[1]], self._fates(self.kept, place)
+        node, fates = body.graph[place[1]], self.fates(self.kept, place)
         main, outcome = fates[0], self._outcome(place, fates)
         device, placement = self._placement(main)
-        before, after = self.timings.of(self.kept.start), self.timings.last_seen(main, self.kept)
-        seconds = sum(self.timings.seconds(fate, self.kept) for fate in fates)
+        before, after = self.timings.of(self.kept.start), self.timings.of(self.kept.end)
+        seconds, is_call = self.seconds(place), bool(calls.callees(body.module, node))
+        alive = [fate for fate in fates if not fate.is_removed]
         return Explanation(
             location=Location(node.name, body.name),
             op=node.op,
@@ -75,22 +77,36 @@ class Explainer:
             device=device,
             placement=placement,
             implementation=_findings(event for event in main.events if event.topic is Topic.IMPLEMENTATION),
+            versions=(*_findings(event for event in main.events if event.topic is Topic.VERSIONS), *_portable(fates)),
             is_compiled=outcome.is_compiled,
             xla_cluster=outcome.cluster,
             xla=_findings([outcome.verdict, *outcome.notes]),
             history=(*_findings(event for event in main.events if event.topic is Topic.HISTORY), *_removal(main)),
-            became=tuple(Location(fate.place[1], fate.place[0]) for fate in fates if not fate.is_removed),
+            became=tuple(map(_location, [fate for fate in alive if not fate.is_portable] or alive)),
             seconds=seconds if after else None,
             seconds_before=before.seconds.get(place, 0.0) if before else None,
-            share=seconds / after.total if after and after.total else None,
+            share=seconds / after.total if after and after.total and not is_call else None,
         )
 
+    def seconds(self, place: Place) -> float:
+        """Over all its copies. Only a call is charged for what its callees do."""
+        is_call = calls.callees(self.kept.start, self._bodies[place[0]].graph[place[1]])
+        own = (fate for fate in self.fates(self.kept, place) if is_call or not self.timings.is_call(fate, self.kept))
+        return sum(self.timings.seconds(fate, self.kept) for fate in own)
+
+    def cluster_of(self, place: Place) -> tuple[str | None, str | None]:
+        """The body and the name of a node's XLA cluster, on the trail that chose them."""
+        judge = self.judges[0]
+        fate = self.fates(judge.trail, place)[0]
+        return fate.place[0], judge.outcome(fate).cluster
+
     def _fates(self, trail: Trail, place: Place) -> list[Fate]:
-        """The copies of a node, the one that matters most first."""
-        fates = trail.follow(place)
-        if len(fates) > 1:
-            fates.sort(key=lambda fate: (fate.is_removed, -self.timings.seconds(fate, trail), bool(fate.place[0])))
-        return fates
+        """The copies of a node, the one that matters most first. A function that two versions share counts once."""
+        if len(fates := trail.follow(place)) == 1:
+            return fates
+        fates.sort(key=lambda f: (f.is_aside, f.is_removed, -self.timings.seconds(f, trail), bool(f.place[0])))
+        in_variants = {fate.place for fate in fates if not (fate.is_aside or fate.end)}
+        return [fate for fate in fates if not (fate.is_portable and fate.place in in_variants)]
 
     def _outcome(self, place: Place, fates: list[Fate]) -> Outcome:
         own = self._kept_judge.outcome(fates[0])
@@ -98,7 +114,7 @@ class Explainer:
             return own
         reasons = []
         for judge in self.judges:
-            tried = judge.outcome(self._fates(judge.trail, place)[0])
+            tried = judge.outcome(self.fates(judge.trail, place)[0])
             if tried.is_compiled and judge.trail.verdict:
                 return Outcome(compiling.lost(judge.trail.verdict))
             reasons.append(tried)
@@ -113,8 +129,7 @@ class Explainer:
         findings = tuple(dict.fromkeys(finding for event in events for finding in _constraints(event)))
         if not findings:
             findings = (_removal(fate) or (_RUNS_WITH_CALL,)) if self.kept.last(PLACING) else (_NOT_PLACED,)
-        timing = self.timings.last_seen(fate, self.kept)
-        timed = timing.devices.get(fate.place) if timing and not fate.is_removed else None
+        timed = self.timings.device(fate, self.kept)
         if device and timed and timed != device:
             findings += (Finding(None, "moved-later", f"after the later passes, it runs on {timed}"),)
         return timed or device, findings
@@ -135,13 +150,34 @@ class Explainer:
     @functools.cached_property
     def later_names(self) -> Mapping[Place, list[Place]]:
         """The nodes behind each copy, XLA cluster and compiled call."""
-        found = defaultdict(list)
-        for trail in dict.fromkeys([self.kept, self.judges[0].trail]):
-            for place in self.places:
-                for fate in trail.follow(place):
-                    for name in _names(fate):
-                        found[name].append(place)
+        found, final = defaultdict(list), by_lineage(self.result.module)
+        for place, fate in self._all_fates():
+            for later in _names(fate):
+                found[later].append(place)
+        for lineage, place in self.sources.items():
+            for name, functions in final.get(lineage, {}).items():
+                for function in functions:
+                    found[function, name].append(place)
         return found
+
+    @functools.cached_property
+    def sources(self) -> Mapping[object, Place]:
+        """The node behind each lineage."""
+        own = {node.lineage: (name, node.name) for name, body in self._bodies.items() for node in body}
+        return {fate.node.lineage: place for place, fate in self._all_fates()} | own
+
+    def _all_fates(self) -> Iterator[tuple[Place, Fate]]:
+        for trail in dict.fromkeys([self.kept, self.judges[0].trail]):
+            yield from ((place, fate) for place in self.places for fate in self.fates(trail, place))
+
+
+def _location(fate: Fate) -> Location:
+    return Location(fate.place[1], fate.place[0])
+
+
+def _portable(fates: list[Fate]) -> Iterator[Finding]:
+    for fate in [fate for fate in fates if fate.is_portable and not fate.is_removed][:1]:
+        yield Finding(VERSIONING, "portable", f"where no variant applies, it runs as {_location(fate)}")
 
 
 def _names(fate: Fate) -> Iterator[Place]:

@@ -4,27 +4,22 @@ from __future__ import annotations
 
 import enum
 import functools
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import attrs
 
 from passman.explaining.facts import Finding
-from passman.ir import Graph, Module, Node, calls
+from passman.ir import Graph, Module, Node, analysis, calls, versions
 from passman.remarks import Remark
-from passman.results import Record
+from passman.results import Draft, Record
 
 Place: TypeAlias = tuple[str | None, str]  # a body, and the name of a node in it
 
 PLACING, PLACING_BY_COST = "place", "place-by-cost"
 MARKING, OUTLINING = "mark-for-compilation", "encapsulate"
-
-# How passes name their copies: `f_v1a2b3c4d` for a function, `call_inlined_1/x` and `loop/7/x` for a node.
-_VERSION = re.compile(r"(_v[0-9a-f]{8}|_selected_[0-9]+|_placed_[0-9]+)+$")
-_VARIANT = re.compile(r"_inlined_[0-9]+$")
-_TRIP = re.compile(r"^[0-9]+/")
+VERSIONING = "version"
 
 
 class Topic(enum.Enum):
@@ -32,6 +27,7 @@ class Topic(enum.Enum):
 
     PLACEMENT = enum.auto()
     IMPLEMENTATION = enum.auto()
+    VERSIONS = enum.auto()
     XLA = enum.auto()
     HISTORY = enum.auto()
 
@@ -42,6 +38,7 @@ _TOPICS = {
     "pick-device-for-xla": Topic.PLACEMENT,
     "select-implementation": Topic.IMPLEMENTATION,
     "select-by-cost": Topic.IMPLEMENTATION,
+    VERSIONING: Topic.VERSIONS,
     MARKING: Topic.XLA,
     "decluster-by-cost": Topic.XLA,
     OUTLINING: Topic.XLA,
@@ -66,6 +63,11 @@ class Event(NamedTuple):
     def source(self) -> str | None:
         return self.stage.record.name if self.stage else None
 
+    @property
+    def leaves_out(self) -> bool:
+        """Whether this says why a node is in no version."""
+        return self.topic is Topic.VERSIONS and self.code not in ("checked", "unchecked")
+
     def finding(self) -> Finding:
         return Finding(self.source, self.code, self.remark.message, self.remark.advice)
 
@@ -77,6 +79,7 @@ class Stage:
     record: Record
     before: Module
     after: Module
+    draft: Draft | None = None  # if these two modules are a draft, and not the model
 
     @functools.cached_property
     def topic(self) -> Topic:
@@ -85,61 +88,89 @@ class Stage:
     @functools.cached_property
     def events(self) -> Mapping[tuple[str | None, str | None], tuple[Event, ...]]:
         """By function and node. A node of None means the whole body."""
-        found = defaultdict(list)
+        found, top = defaultdict(list), self.draft.function if self.draft else None
         for remark in self.record.remarks():
-            found[remark.function, remark.node].append(Event(self, remark))
+            found[None if remark.function == top else remark.function, remark.node].append(Event(self, remark))
         return {place: tuple(events) for place, events in found.items()}
 
     @functools.cached_property
     def copies(self) -> Mapping[Place, list[Place]]:
         """For a node, the new nodes that are copies of it or parts of what replaced it."""
         found = defaultdict(list)
-        for function, node in _only_in(self.after, self.before):
-            for source in self._sources(function, node):
+        for function, node in self._arrivals():
+            if source := self._original(function, node) or self._replaced(function, node):
                 found[source].append((function, node.name))
         return dict(found)
 
-    def _sources(self, function: str | None, node: Node) -> list[Place]:
-        if function is None or function in self.before.functions:
-            return list(filter(None, [self._trace(function, node.name, node.op)]))
-        traced = (self._trace(version, node.name, node.op) for version in self._versions.get(_stem(function), ()))
-        return list(filter(None, traced)) or self._departed.get((node.name, node.op), [])
+    def _arrivals(self) -> Iterable[tuple[str | None, Node]]:
+        for body in self.after.bodies():
+            if (earlier := graph_of(self.before, body.name).ids) is not body.graph.ids:
+                yield from ((body.name, node) for node in body if node.name not in earlier)
 
-    def _trace(self, function: str | None, name: str, op: str) -> Place | None:
-        """Read a name as a path of calls and loops that ends at a node."""
-        pending = [(function, name)]
-        while pending:
-            function, name = pending.pop()
-            graph = graph_of(self.before, function)
-            if name in graph:
-                return function, name
-            for head, rest in _splits(name):
-                owner = node_at(self.before, (function, head if head in graph else _VARIANT.sub("", head)))
-                if owner and (callees := calls.callees(self.before, owner)):
-                    pending += [(callee, tail) for callee in callees for tail in {rest, _TRIP.sub("", rest)}]
-                elif owner and op != "Const" and self._was_replaced((function, owner.name), owner):
-                    return function, owner.name
+    def _original(self, function: str | None, copy: Node) -> Place | None:
+        """Of several nodes with the copy's lineage, that with its name is the likeliest."""
+        if not (kin := by_lineage(self.before).get(copy.lineage)):
+            return None
+        namesakes = kin.get(copy.name)
+        if not namesakes:
+            name, namesakes = next(iter(kin.items()))
+            return namesakes[0], name
+        return function if function in namesakes else namesakes[0], copy.name
+
+    def _replaced(self, function: str | None, part: Node) -> Place | None:
+        """A pass that replaces an op by several names them `ORIGINAL/anything`."""
+        name = part.name
+        while part.op != "Const" and (name := name.rpartition("/")[0]):
+            if (owner := node_at(self.before, (function, name))) and not calls.callees(self.before, owner):
+                now = node_at(self.after, (function, name))
+                if now is None or now.op != owner.op:
+                    return function, name
         return None
 
-    def _was_replaced(self, place: Place, node: Node) -> bool:
-        now = node_at(self.after, place)
-        return now is None or now.op != node.op
+
+@attrs.frozen(eq=False)
+class Fork(Stage):
+    """From the model to the draft of a variant. The model's own nodes stand aside until a `Join`."""
+
+    def _arrivals(self) -> Iterable[tuple[str | None, Node]]:
+        return ((body.name, node) for body in self.after.bodies() for node in body)
+
+    def _replaced(self, function: str | None, part: Node) -> None:
+        return None
+
+
+@attrs.frozen(eq=False)
+class Join(Fork):
+    """From the finished draft to the model that has it as a variant."""
+
+    beside: Stage = attrs.field(kw_only=True)  # the way of the nodes that stood aside
 
     @functools.cached_property
-    def _versions(self) -> Mapping[str, list[str | None]]:
-        found = defaultdict[str, list[str | None]](list)
-        for name in self.before.functions:
-            found[_stem(name)].append(name)
-        return found
+    def variants(self) -> set[str]:
+        """The functions that variants run."""
+        made = (variant.function for each in versions.versions(self.after).values() for variant in each.variants)
+        return calls.reachable(self.after, made)
 
     @functools.cached_property
-    def _departed(self) -> Mapping[tuple[str, str], list[Place]]:
-        """The nodes that left their bodies, by name and op. One that moves into a new function keeps both."""
-        found = defaultdict(list)
-        for function, node in _only_in(self.before, self.after):
-            if node.op != "_Arg":
-                found[node.name, node.op].append((function, node.name))
-        return found
+    def portable(self) -> set[str]:
+        return calls.reachable(self.after, (each.portable for each in versions.versions(self.after).values()))
+
+    @functools.cached_property
+    def only_variants(self) -> set[str]:
+        return self.variants - self.portable
+
+    def _arrivals(self) -> Iterable[tuple[str | None, Node]]:
+        return ((name, node) for name in sorted(self.variants) for node in self.after.body(name))
+
+
+@analysis
+def by_lineage(module: Module) -> Mapping[object, Mapping[str, list[str | None]]]:
+    """For each lineage, the names of its nodes, and for each name the bodies that have it."""
+    found: dict[object, dict[str, list[str | None]]] = {}
+    for body in module.bodies():
+        for node in body:
+            found.setdefault(node.lineage, {}).setdefault(node.name, []).append(body.name)
+    return found
 
 
 _NO_GRAPH = Graph()
@@ -156,20 +187,3 @@ def node_at(module: Module, place: Place) -> Node | None:
     graph = graph_of(module, place[0])
     position = graph.ids.get(place[1])
     return None if position is None else graph.nodes[position]
-
-
-def _only_in(module: Module, other: Module) -> Iterator[tuple[str | None, Node]]:
-    for body in module.bodies():
-        if (theirs := graph_of(other, body.name).ids) is not body.graph.ids:
-            yield from ((body.name, node) for node in body if node.name not in theirs)
-
-
-def _stem(function: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]", "_", _VERSION.sub("", function))
-
-
-def _splits(name: str) -> Iterator[tuple[str, str]]:
-    """Every way to cut a name at a slash, the longest head first."""
-    cut = len(name)
-    while (cut := name.rfind("/", 0, cut)) > 0:
-        yield name[:cut], name[cut + 1 :]

@@ -12,7 +12,7 @@ from passman.clusters import ClusterError, Cost
 from passman.context import Context
 from passman.ir import Module
 from passman.remarks import Reason, Remark
-from passman.results import PassError, Record
+from passman.results import Alternative, PassError, Record
 from passman.wording import short_device
 
 CHOSEN = Reason("chosen", "{candidate} was kept: {how} {after:.3g} ms a step, against {before:.3g} without it")
@@ -21,7 +21,7 @@ NOT_CHEAPER = Reason(
 )
 TOO_LARGE = Reason("out-of-memory", "{candidate} was undone: it does not fit on {devices}")
 DROPPED = Reason("dropped", "{candidate} was dropped: {cause}")
-NOTHING_NEW = Reason("nothing-new", "{candidate} was undone: it came to the same model as an earlier candidate")
+NOTHING_NEW = Reason("nothing-new", "{candidate} was undone: it came to the same model as {twin}")
 BEATEN = Reason("beaten", "{candidate} gave way to {winner}")
 
 
@@ -90,12 +90,16 @@ class Contest:
         if isinstance(baseline.price, Cost) and isinstance(winner.price, Cost):
             context.record.cost_before, context.record.cost_after = baseline.price, winner.price
             if winner is not baseline:
-                context.remark(CHOSEN, **_figures(winner.label, winner.price, baseline.price))
-        for loser in self._candidates:
-            if loser is winner or (loser.module is winner.module and not loser.failure):
-                continue  # its own passes changed nothing, so there is nothing to undo
-            reason, details = (BEATEN, {"winner": winner.label}) if loser is baseline else self._verdict(loser, winner)
+                figures = _figures(winner.label, winner.price, baseline.price)
+                context.remark(CHOSEN, **figures)
+                context.record.alternatives.append(Alternative(Remark(CHOSEN, details=figures), winner.records))
+        for loser in (candidate for candidate in self._candidates if candidate is not winner):
+            reason, details = self._verdict(loser, winner, baseline)
             verdict = Remark(reason, details={"candidate": loser.label, **details})
+            if loser is not baseline:
+                context.record.alternatives.append(Alternative(verdict, loser.records))
+            if loser.module is winner.module and not loser.failure:
+                continue  # its own passes changed nothing, so there is nothing to undo
             if reason not in (BEATEN, NOTHING_NEW):
                 context.remark(reason, None, **verdict.details)
             for record in set(loser.records) - spared:
@@ -113,11 +117,13 @@ class Contest:
         self._moves.append(_Move(pass_, candidate.module, result, records))
         return self._moves[-1]
 
-    def _verdict(self, loser: Candidate, winner: Candidate) -> tuple[Reason, dict[str, Any]]:
+    def _verdict(self, loser: Candidate, winner: Candidate, baseline: Candidate) -> tuple[Reason, dict[str, Any]]:
+        if loser is baseline:
+            return BEATEN, {"winner": winner.label}
         if loser.failure or isinstance(loser.price, ClusterError):
             return DROPPED, {"cause": str(loser.failure or loser.price)}
         if loser.price is None:
-            return NOTHING_NEW, {}
+            return NOTHING_NEW, {"twin": next(c.label for c in self.distinct() if c.module == loser.module)}
         rival = winner.price if isinstance(winner.price, Cost) else None
         if (devices := loser.price.overall.out_of_memory) and not (rival and rival.overall.out_of_memory):
             return TOO_LARGE, {"devices": ", ".join(map(short_device, devices))}

@@ -14,7 +14,7 @@ from passman.reports.page_data import page_data
 from passman.results import Result
 
 _LIBRARIES = ("d3", "dagre")
-_SCRIPTS = ("common", "overview", "timeline", "groups", "graph", "inspector", "main")
+_SCRIPTS = ("common", "overview", "timeline", "groups", "graph", "inspector", "explorer", "main")
 
 
 def result_to_html(result: Result) -> str:

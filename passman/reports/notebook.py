@@ -5,6 +5,7 @@ from __future__ import annotations
 from passman.explaining import diagnose, display
 from passman.reports.as_json import is_explainable
 from passman.results import Record, Result
+from passman.summarising import headline
 from passman.wording import duration
 
 
@@ -22,7 +23,7 @@ def _row(record: Record) -> tuple[str, ...]:
 
 
 def _gain(result: Result) -> str:
-    before, after = result.cost_before, result.cost_after
+    before, after = headline(result)
     if result.module is result.original:
         return "The model is unchanged."
     if not (before and after):

@@ -9,8 +9,10 @@ from support import TASK, build
 import passman
 from passman import ir
 from passman.clusters.virtual import VirtualCluster
+from passman.ir.workload import with_workload
 
 CPU, GPU = f"{TASK}CPU:0", f"{TASK}GPU:0"
+XLA = "mark-for-compilation{strict, min_size=1}, encapsulate{min_size=1}"
 MARKUP = '</script><img src=x onerror="document.title=1">[bold]&lt;$a$\\N\'{op}'
 ESCAPES = "\x1b[31m\x9b2J\u202e\nforged"
 
@@ -91,3 +93,35 @@ class Opinionated(passman.Cluster):
     def run(self, module):
         is_compiled = any(node.attrs.get("_XlaMustCompile") for body in module.bodies() for node in body)
         return passman.Cost(self.compiled_seconds if is_compiled else 1.0, is_measured=self.is_measured)
+
+
+def versioned(*shapes, passes=f"clean-up, {XLA}"):
+    """A result with variants. Two layers are equal, so one name is retired, and a Print stays outside."""
+
+    def make(edit):
+        x = placeholder(edit, shape=(None, 64))
+        twins = [chain(edit, x, scope, 2) for scope in ("left", "right")]
+        inner = sketches.function("inner", lambda edit, a: chain(edit, a, "work"))
+        top = edit.add("Tanh", sketches.call(edit, inner, edit.add("AddV2", *twins, name="sum")), name="top")
+        return edit.add("Print", top, U=[], name="y")
+
+    module = with_workload(build(make), [{"x": shape} for shape in shapes or [[64, 64]]], ["y"])
+    return run(f"place{{write=unmet}}, version({passes})", module)
+
+
+def two_implementations():
+    """A call of `generic`, for which `fast` stands in on a GPU."""
+    generic, fast = (
+        sketches.function(name, lambda edit, a, op=op: edit.add(op, a, name=op), api_implements="cell", **more)
+        for name, op, more in [("generic", "Tanh", {}), ("fast", "Relu", {"api_preferred_device": "GPU"})]
+    )
+
+    def make(edit):
+        edit.define(fast)
+        return sketches.call(edit, generic, placeholder(edit), name="cell")
+
+    return build(make)
+
+
+def one_chain(length, name="n"):
+    return build(lambda edit: chain(edit, placeholder(edit), name, length))

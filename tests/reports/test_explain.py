@@ -125,7 +125,7 @@ def test_a_node_is_followed_through_nested_inlining_into_a_compiled_call():
 def test_a_node_is_followed_through_unrolling_and_its_copies_add_up():
     result = run("unroll-loops", models.loop(trips=3))
     node = one(result, "work/1")
-    assert {copy.node for copy in node.became} == {f"loop/{trip}/work/1" for trip in range(3)}
+    assert [result.module.graph[copy.node].op for copy in node.became] == ["Tanh"] * 3
     assert node.seconds == pytest.approx(node.seconds_before, rel=0.3)
 
 

@@ -1,16 +1,21 @@
 """The HTML report, used as a person would use it, in headless Chromium."""
 
+import re
 import shutil
 
 import pytest
 from reports import models
 from reports.models import MARKUP
 from sketches import placeholder
-from support import build
+from support import EXAMPLE, build
 
 import passman
-from passman.explaining import display, explain
+from passman.cli.summary import print_summary
+from passman.explaining import diagnose, display, explain
 from passman.reports import as_json, write_report
+
+webdriver = pytest.importorskip("selenium.webdriver")
+ActionChains, Keys = webdriver.ActionChains, webdriver.Keys
 
 COMPILE = "place,mark-for-compilation,encapsulate"
 MOST_BOXES = 28
@@ -18,7 +23,6 @@ MOST_BOXES = 28
 
 @pytest.fixture(scope="module")
 def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
     chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (chromium and driver):
         pytest.skip("needs chromium and chromedriver")
@@ -50,8 +54,24 @@ class Page:
         self.browser.find_elements("css selector", selector)[self.texts(selector).index(text)].click()
 
     def search(self, query):
-        self.find("#search").clear()
-        self.find("#search").send_keys(query)
+        self.find("#search").send_keys(Keys.CONTROL, "a", Keys.NULL, query)
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def focus(self):
+        return self.browser.switch_to.active_element
+
+    def back(self):
+        script = "addEventListener('popstate', () => arguments[0](), { once: true }); history.back()"
+        self.browser.execute_async_script(script)
+
+    def table(self, title):
+        script = """
+            const block = [...document.querySelectorAll('#diagnosis h2')].find((h) => h.textContent === arguments[0]);
+            return [...block.parentNode.querySelectorAll('tr.row')].map((row) => [...row.cells].map((c) => c.innerText))
+        """
+        return self.browser.execute_script(script, title)
 
 
 @pytest.fixture
@@ -72,7 +92,7 @@ def report(browser, tmp_path):
 def test_search_gives_the_same_explanation_as_python(report):
     result = models.run(COMPILE, models.cut_in_two())
     page = report(result)
-    page.search("sec*/")
+    page.search("sec*/?")
     assert sorted(page.texts(".hit .name")) == [f"second/{n}" for n in range(4)]
     page.search("second/2\n")
     [node] = explain(result, "second/2")
@@ -112,16 +132,14 @@ def test_passes_show_what_was_kept_and_undone(report):
     pipeline = 'place,best-of(sequence{title="compiling"}(mark-for-compilation,encapsulate))'
     page = report(passman.PassManager(pipeline, models.Opinionated(2.0)).run(models.cut_in_two()))
     assert page.texts(".pass.kept > :first-child") == ["place"]
-    assert page.texts("summary .pass > span") == ["compiling", "", "2 s", "undone"]
+    assert page.texts(".alternative > summary .pass > span") == ["compiling", "", "2.00 s", "undone"]
     assert "encapsulate" not in page.find("#pass-list").text
-    page.find("summary").click()
+    page.find(".alternative > summary").click()
     assert "encapsulate" in page.find("#pass-list").text
     assert page.find("#timeline").text == "This cluster gives no timeline."
 
 
 def test_the_timeline_zooms_and_leads_to_nodes(report):
-    from selenium.webdriver import ActionChains
-
     page = report(models.run(COMPILE, models.cut_in_two(shape=(512, 512))))
     assert len(page.texts("[clip-path] path")) == 2
     chart, ticks = page.find("#timeline .overlay"), page.texts("#timeline .tick")
@@ -164,3 +182,145 @@ def test_an_empty_model_and_a_vast_one_still_get_a_page(report, monkeypatch):
     page = report(models.run(COMPILE, models.cut_in_two()))
     assert "passman explain" in page.find("#diagnosis").text
     assert page.texts("#timeline canvas")
+
+
+@pytest.fixture(scope="module")
+def example():
+    return passman.PassManager().run(passman.read(EXAMPLE))
+
+
+def test_the_figures_are_those_of_the_command_and_agree_with_each_other(report, example, capsys):
+    page, [cluster] = report(example), diagnose(example).xla_clusters
+    print_summary(example, [], verbose=False, can_measure=False)
+    step, gain, *_, compiled = page.texts("#figures b")
+    said = "".join(capsys.readouterr())
+    assert f"{step.replace('→', '->')}, speed-up {gain[:-1]}" in said
+    [[_, _, made_from, time, *_]] = page.table("XLA clusters")
+    page.click("#crumbs button", "top graph")
+    assert f"{made_from} nodes · {time}" in page.texts(".box text.soft")
+    assert compiled.split()[0] == made_from == str(cluster.input_nodes)
+    for column in [*list(zip(*page.table("Time by op"), strict=True))[2:4], page.texts(".pass .time")]:
+        assert len({text.split()[-1] for text in column if text}) == 1
+
+
+def test_every_alternative_has_a_row_and_a_reason(report):
+    def crash(module):
+        raise ValueError("out of luck")
+
+    titled = {
+        "slow": COMPILE,
+        "twin": COMPILE,
+        "idle": "inline",
+        "broken": crash,
+        "versions": "version{margin=0.5}(place)",
+    }
+    pipeline = passman.BestOf([passman.Sequence([passes], title=title) for title, passes in titled.items()])
+    page = report(passman.PassManager(pipeline, models.Opinionated(2.0)).run(models.cut_in_two()))
+    assert page.texts(".alternative > summary .pass > :first-child") == list(titled)
+    slow, twin, idle, broken, _ = page.texts(".alternative > summary .note")
+    assert "100% slower" in slow and "same model as slow" in twin and "untouched" in idle and "out of luck" in broken
+    assert any("gets no variant" in note for note in page.texts(".alternative .note"))
+
+
+def test_the_workload_the_versions_and_the_ends_of_clusters_are_shown(report):
+    page = report(models.versioned([64, 64], [8, 64]))
+    steps = page.table("Workload and versions")
+    assert [(row[0], row[-1]) for row in steps] == [(f"step(x:0=[{n},64])", "a compiled variant") for n in (64, 8)]
+    assert "must run exactly once" in page.table("Where XLA clusters end")[0][-1]
+    page.search("sum\n")
+    assert re.search(r"runs as sum@passman_\w+_portable", page.find("#answer").text)
+
+
+def test_a_call_leads_to_the_implementation_that_was_chosen(report):
+    page = report(models.run("select-implementation", models.two_implementations(), "CPU:0", "GPU:0"))
+    page.search("cell\n")
+    assert "generic" not in page.texts("#answer dd button")
+    page.click("#answer dd button", "fast")
+    assert (page.boxes(), page.texts("#callers .name")) == (["Relu"], ["cell"])
+
+
+def test_an_edge_through_a_hidden_node_is_drawn(report):
+    def make(edit):
+        handle = edit.add("VarHandleOp", dtype="float32", shape=[2])
+        write = edit.add("AssignVariableOp", handle, placeholder(edit), name="write")
+        return edit.add("Neg", edit.add("ReadVariableOp", handle, dtype="float32", controls=[write]), name="y")
+
+    page = report(models.run("none", build(make)))
+    assert (sorted(page.boxes()), len(page.texts(".edge")), len(page.texts(".edge.through"))) == (
+        ["write", "x", "y"],
+        2,
+        1,
+    )
+
+
+def test_search_takes_substrings_globs_clusters_and_later_names_and_goes_on(report, example):
+    page = report(example)
+
+    def found(query):
+        page.search(query)
+        return int(page.texts("#answer .note")[0].split()[0])
+
+    for pattern in ("block[01]/*/conv", "block[!0]/mix/con?", "cluster_0", "stem/conv__opt"):
+        assert found(pattern) == len(explain(example, pattern)), pattern
+    assert (found("IX/CON"), found("[z-a]"), found("(")) == (6, 0, 0)
+    total = found("block")
+    assert len(page.texts(".hit")) == 60 < total
+    while (more := page.find("#answer .more")).is_displayed():
+        more.click()
+    assert len(set(page.texts(".hit .name"))) == total
+
+
+def test_back_returns_to_the_same_place_and_a_function_lists_its_callers(report):
+    page = report(models.run("place", models.nested_calls()))
+    page.search("twice\n")
+    page.click("#answer dd button", "outer")
+    assert page.texts("#callers .name") == ["once", "twice"]
+    page.back()
+    assert page.texts(".box.chosen text:not(.soft)") == page.texts("#answer h3") == ["twice"]
+    page.back()
+    assert page.texts(".hit .name") == ["twice"]
+
+
+def test_a_double_click_and_a_resize_keep_the_view(report, example):
+    page = report(example)
+    box = page.browser.find_elements("css selector", ".box")[page.boxes().index("block2/")]
+    ActionChains(page.browser).double_click(box).perform()
+    assert (page.texts("#crumbs button")[-1], page.texts("#answer h3")) == ("block2/", [])
+    whole = page.texts("#timeline .tick")
+    page.click("#time button", "zoom in")
+    zoomed = page.texts("#timeline .tick")
+    ActionChains(page.browser).double_click(page.find("#timeline .overlay")).perform()
+    page.browser.execute_script("dispatchEvent(new Event('resize'))")
+    assert page.texts("#timeline .tick") == zoomed != whole
+
+
+def test_the_keyboard_reaches_everything_and_shows_where_it_is(report):
+    page, reached = report(models.run(COMPILE, models.cut_in_two(shape=(512, 512)))), []
+    while not reached or reached[-1].tag_name != "body":
+        page.press(Keys.TAB)
+        reached.append(page.focus())
+        assert reached[-1].tag_name == "body" or reached[-1].value_of_css_property("outline-style") == "solid"
+    controls = page.browser.find_elements("css selector", "button:not([hidden]), input, select, .box, #timeline svg")
+    assert set(controls) <= set(reached)
+    page.find("#timeline svg").send_keys(Keys.RIGHT, Keys.RIGHT, Keys.ENTER)
+    assert page.texts("#answer h3") == ["first/1"]
+    page.find("#crumbs button").send_keys(Keys.ENTER)
+    page.press(Keys.TAB, Keys.SPACE, Keys.TAB, Keys.ENTER)  # from x into a cluster, and on from the chosen node
+    assert page.focus().text.startswith("first/2") and page.texts("#crumbs button")[-1] == "cluster_0"
+    page.press("/", "print", Keys.DOWN, Keys.ENTER)
+    assert page.focus().text == "print"
+
+
+@pytest.mark.parametrize("width", [1100, 700])
+def test_nothing_is_cut_off_in_a_narrow_window(report, browser, width):
+    script = """
+        const spills = (each) => each.scrollWidth > each.clientWidth + 1;
+        const parts = document.querySelectorAll('html, header, section, .bar, #pass-list, #answer, #diagnosis div');
+        return [...parts].filter(spills).map((each) => each.outerHTML.slice(0, 80))
+    """
+    browser.set_window_size(width, 900)
+    try:
+        report(models.run(COMPILE, models.awkward())).search("print\n")
+        assert browser.execute_script(script) == []
+    finally:
+        browser.set_window_size(1400, 1200)

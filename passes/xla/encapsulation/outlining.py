@@ -212,7 +212,8 @@ class _Callee:
         names = [node.name for node in (*self._nodes, *reversed(nodes))]
         for node, (op, values), (inputs, controls) in zip(self._nodes, forms, self._edges, strict=True):
             sources = tuple([Value(names[n], port) for n, port in inputs])
-            nodes.append(Node(node.name, op, sources, tuple([names[n] for n in controls]), values, origin=node.origin))
+            waits = tuple([names[n] for n in controls])
+            nodes.append(Node(node.name, op, sources, waits, values, origin=node.origin, lineage=node.lineage))
         has_effects = functools.cache(lambda n: calls.has_effects(body.module, index.kinds(body.graph).values[n]))
         kinds = index.kinds(body.graph).ids[[body.graph.ids[node.name] for node in self._nodes]].tolist()
         effects = [node for node, kind in zip(self._nodes, kinds, strict=True) if has_effects(kind)]

@@ -6,7 +6,7 @@ async function unpack() {
   const spell = (table, ...columns) => columns.forEach((name) => (table[name] = table[name].map((id) => data.texts[id])));
   for (const line of data.timelines) spell(line, "lane", "op", "name");
   if (data.nodes) {
-    spell(data.nodes, "op", "device", "cluster");
+    spell(data.nodes, "op", "device", "cluster", "now");
     describeBodies(data);
   }
   return data;
@@ -19,8 +19,11 @@ function describeBodies({ nodes, bodies }) {
   for (const body of bodies) {
     const members = d3.range(first, first + body.size), label = body.name ?? "top graph";
     Object.assign(body, { first, label, seconds: d3.sum(members, (n) => (nodes.callees[n].length ? 0 : nodes.seconds[n])) });
+    body.callers = [];
     first += body.size;
   }
+  nodes.callees.forEach((callees, n) => callees.forEach((number) => bodies[number].callers.push(n)));
+  nodes.fullName = (n) => nodes.name[n] + (bodies[nodes.body[n]].name === null ? "" : `@${bodies[nodes.body[n]].name}`);
 }
 
 function drawExplorer(data) {
@@ -29,24 +32,18 @@ function drawExplorer(data) {
     d3.select("#diagnosis").text(`The model has over ${count(data.most_nodes, "node")}, so ask about them with passman explain.`);
     return () => {};
   }
-  const choose = (n) => {
-    graph.reveal(n);
-    inspector.explain(n);
-    d3.select("#explorer").node().scrollIntoView({ block: "nearest" });
-  };
-  const graph = new GraphView(data, choose), inspector = new Inspector(data, choose, (body) => graph.openBody(body));
-  drawTables(data.tables, choose);
-  return choose;
+  const explorer = new Explorer(data);
+  drawTables(data.tables, explorer);
+  return (n) => explorer.choose(n);
 }
 
 unpack().then((data) => {
   const devices = new Set([...(data.nodes?.device ?? []), ...data.timelines.flatMap((line) => Object.keys(line.memory))]);
   d3.sort(devices).forEach(colourOf);
   drawFigures(data);
-  drawPasses(data, false);
-  d3.select("#all-passes").on("change", ({ target }) => drawPasses(data, target.checked));
-  const choose = drawExplorer(data);
-  drawTimelines(data.timelines, choose);
-  addEventListener("resize", () => drawTimelines(data.timelines, choose));
+  drawPasses(data);
+  const choose = drawExplorer(data), zoom = {};
+  drawTimelines(data.timelines, choose, zoom);
+  addEventListener("resize", () => drawTimelines(data.timelines, choose, zoom));
   document.body.dataset.ready = "true";
 });

@@ -1,86 +1,60 @@
 // The headline figures, the passes, and the tables of the diagnosis.
 
-function drawFigures({ before, after, changed, nodes }) {
-  const figures = [];
-  const change = (format, old, now) => (format(old) === format(now) ? format(now) : `${format(old)} → ${format(now)}`);
-  if (before && after) {
-    const how = after.measured ? "measured" : "predicted", gain = before.step_seconds / after.step_seconds;
-    figures.push([change(duration, before.step_seconds, after.step_seconds), `step, ${how}`]);
-    if (!changed) figures.push(["unchanged", "model"]);
-    else if (isFinite(gain)) figures.push([`${gain.toFixed(2)}×`, "speed-up", gain > 1.005 ? "good" : gain < 0.995 ? "bad" : ""]);
-    const [old, now] = [before, after].map((cost) => d3.max(Object.values(cost.peak_bytes)));
-    if (old && now) figures.push([change(size, old, now), "peak memory", after.out_of_memory.length ? "bad" : ""]);
-    if (after.warm_up_seconds) figures.push([duration(after.warm_up_seconds), "warm-up, once"]);
-  }
-  if (nodes) {
-    const compiled = d3.sum(nodes.cluster, (name) => name !== "");
-    figures.push([`${d3.format(",")(compiled)} of ${d3.format(",")(nodes.name.length)}`, "nodes compiled"]);
-  }
+const FIRST_ROWS = 10;
+
+function drawFigures({ figures, assumptions }) {
   const cards = d3.select("#figures").selectAll("div").data(figures).join("div");
   cards.append("b").attr("class", ([, , mood]) => mood || null).text(([figure]) => figure);
   cards.append("span").attr("class", "hint").text(([, label]) => label);
-
-  const assumed = after?.assumptions ?? [];
-  d3.select("#assumptions").property("hidden", !assumed.length).select("ul").selectAll("li").data(assumed).join("li").text(String);
+  d3.select("#assumptions").property("hidden", !assumptions.length).select("ul").selectAll("li").data(assumptions).join("li").text(String);
 }
 
-function drawPasses({ passes, before, decisions = [] }, showAll) {
-  const list = d3.select("#pass-list").text("");
-  const shown = passes.filter((pass) => showAll || pass.changed || (pass.kept && pass.depth === 0));
-  const longest = d3.max([before?.step_seconds, ...shown.map((pass) => pass.cost_after)]);
+function drawPasses({ passes, decisions = [] }) {
+  const list = d3.select("#pass-list"), flat = (rows) => rows.flatMap((row) => [row, ...flat(row.rows)]);
+  const longest = d3.max(flat(passes), (row) => row.seconds);
 
-  function addRow(parent, { name, depth, cost_after, measured, text, seconds }, outcome) {
-    const row = parent.append("div").attr("class", `pass ${outcome}`);
-    row.append("span").style("padding-left", `${12 * depth}px`).text(name);
-    const track = row.append("span");
-    if (cost_after) track.append("i").attr("class", "fill").style("width", `${(100 * cost_after) / longest}%`);
-    row.append("span").attr("class", "time").text(cost_after ? duration(cost_after) : "");
-    row.append("span").attr("class", "pill").text(outcome);
-    const price = cost_after ? `; the step time is ${measured ? "measured" : "predicted"}` : "";
-    if (text) row.attr("title", `${text}\nran for ${duration(seconds)}${price}`);
+  function addRow(parent, row, depth) {
+    const isIdle = row.outcome === "unchanged" && !flat([row]).some((each) => each.notes.length);
+    const block = parent.append(row.rows.length ? "details" : "div").classed("idle", isIdle).classed("alternative", row.is_alternative);
+    block.property("open", row.is_alternative ? row.outcome === "kept" : row.outcome === "kept" || row.rows.some((each) => each.is_alternative));
+    const head = row.rows.length ? block.append("summary") : block;
+    const line = head.append("div").attr("class", `pass ${row.outcome}`).attr("title", row.title || row.name);
+    line.append("span").style("padding-left", `${12 * depth}px`).text(row.name);
+    const track = line.append("span");
+    if (row.seconds) track.append("i").attr("class", "fill").style("width", `${(100 * row.seconds) / longest}%`);
+    line.append("span").attr("class", "time").classed("measured", row.is_measured).text(row.time);
+    line.append("span").attr("class", "pill").text(row.outcome);
+    for (const note of row.notes) head.append("p").attr("class", "note").style("padding-left", `${12 * depth + 12}px`).text(note);
+    for (const inner of row.rows) addRow(block, inner, depth + 1);
   }
-  const outcomeOf = (pass) => (!pass.changed ? "unchanged" : pass.kept ? "kept" : "undone");
 
-  if (before) addRow(list, { name: "the input model", depth: 0, cost_after: before.step_seconds }, "input");
-  for (const run of runsOf(shown, (pass) => pass.verdict)) {
-    let parent = list;
-    if (run[0].verdict) {
-      parent = list.append("details");
-      const last = run.findLast((pass) => pass.depth === run[0].depth);
-      addRow(parent.append("summary"), { ...last, name: last.alternative, text: "" }, "undone");
-      parent.append("p").attr("class", "note").text(last.verdict);
-    }
-    for (const pass of run) addRow(parent, { ...pass, depth: pass.depth + (pass.verdict ? 1 : 0) }, outcomeOf(pass));
-  }
-  list.append("div").attr("class", "decisions").selectAll("p").data(decisions).join("p").attr("class", "note").text(String);
+  for (const row of passes) addRow(list, row, 0);
+  const legend = flat(passes).some((row) => row.is_measured) ? ["Times in bold are measured, and the others predicted."] : [];
+  list.append("div").attr("class", "decisions").selectAll("p").data([...legend, ...decisions]).join("p").attr("class", "note").text(String);
+  d3.select("#all-passes").on("change", ({ target }) => list.classed("all", target.checked));
 }
 
-function runsOf(items, key) {
-  const runs = [];
-  for (const item of items) {
-    if (runs.length && key(runs.at(-1)[0]) === key(item)) runs.at(-1).push(item);
-    else runs.push([item]);
+function drawTables(tables, explorer) {
+  function addText(parent, { text, node, cluster }) {
+    if (node < 0) return text && parent.append("p").text(text);
+    parent.append("p").append("button").attr("class", "name").text(text)
+      .on("click", () => (cluster ? explorer.list(cluster) : explorer.choose(node)));
   }
-  return runs;
-}
-
-function drawTables(tables, choose) {
-  const addText = (parent, { text, node }) =>
-    node < 0 ? parent.append("p").text(text)
-      : parent.append("p").append("button").attr("class", "name").text(text).on("click", () => choose(node));
 
   for (const { title, headers, rows, note } of tables) {
     const block = d3.select("#diagnosis").append("div").classed("empty", !rows.length);
     block.append("h2").text(title);
-    const table = rows.length ? block.append("table").classed("worded", rows[0].length > headers.length) : d3.select(null);
     const kind = (column) => (headers[column].startsWith(">") ? "number" : null);
-    if (headers.some(Boolean)) {
-      table.append("tr").selectAll("th").data(headers).join("th")
-        .attr("class", (_, column) => kind(column)).text((header) => header.replace(/^>/, ""));
-    }
-    for (const row of rows) {
-      const cells = table.append("tr").selectAll("td").data(headers).join("td").attr("class", (_, n) => kind(n)).nodes();
-      row.forEach((cell, column) => addText(d3.select(cells[Math.min(column, cells.length - 1)]), cell));
+    if (rows.length) {
+      const holder = block.append("div"), table = holder.append("table").classed("worded", rows.some((row) => row.length > headers.length));
+      if (headers.some(Boolean)) {
+        table.append("tr").selectAll("th").data(headers).join("th")
+          .attr("class", (_, column) => kind(column)).text((header) => header.replace(/^>/, ""));
+      }
+      paged(holder, rows, FIRST_ROWS, (shown) => table.selectAll("tr.row").data(shown).enter().append("tr").attr("class", "row").each(function (row) {
+        const cells = d3.select(this).selectAll("td").data(headers).join("td").attr("class", (_, n) => kind(n)).nodes();
+        row.forEach((cell, column) => addText(d3.select(cells[Math.min(column, cells.length - 1)]), cell));
+      }), 50);
     }
     if (note) block.append("p").attr("class", "note").text(note);
   }

@@ -2,7 +2,8 @@
 
 const LEFT = 132, RIGHT = 26, LANE = 26, GAP = 4, HEADING = 22, MEMORY = 96, AXIS = 22;
 
-function drawTimelines(timelines, choose) {
+/** `zoom` outlives the drawing, which a resize replaces. */
+function drawTimelines(timelines, choose, zoom) {
   const root = d3.select("#timeline").text("");
   if (!timelines.length) return root.append("p").attr("class", "note").text("This cluster gives no timeline.");
 
@@ -12,14 +13,18 @@ function drawTimelines(timelines, choose) {
   const x = d3.scaleLinear([0, end], [LEFT, width - RIGHT]);
   const canvas = root.append("canvas").style("width", `${width}px`).style("height", `${height}px`)
     .attr("width", width * devicePixelRatio).attr("height", height * devicePixelRatio).node();
-  const svg = root.append("svg").attr("width", width).attr("height", height);
+  const svg = root.append("svg").attr("width", width).attr("height", height).attr("tabindex", 0)
+    .attr("aria-label", "Timeline. The arrow keys pick a span, Enter explains it, and +, - and 0 zoom.");
   const axis = svg.append("g").attr("class", "axis").attr("transform", `translate(0,${height - AXIS})`);
   labelLanes(svg, lanes);
-  const drawMemory = memoryChart(svg, timelines, x, memoryTop);
+  const drawMemory = memoryChart(svg, timelines, x, memoryTop), cursor = svg.append("rect").attr("class", "cursor");
 
-  function zoomTo(domain) {
-    x.domain(domain);
-    const ticks = d3.axisBottom(x).ticks(6).tickSize(4).tickFormat((t) => (t ? d3.format("~s")(t).replace(/\D?$/, " $&s") : "0"));
+  function zoomTo([from, to]) {
+    const length = Math.min(Math.max(to - from, end * 1e-6), end), start = Math.max(Math.min(from, end - length), 0);
+    x.domain((zoom.domain = [start, start + length]));
+    cursor.attr("width", 0);
+    const [scale, unit] = TIME_UNITS.find(([least]) => start + length >= least) ?? TIME_UNITS.at(-1), tick = (t) => `${d3.format(",.6~r")(t / scale)} ${unit}`;
+    const ticks = d3.axisBottom(x).ticks(6).tickSize(4).tickFormat((t) => (t ? tick(t) : "0"));
     axis.call(ticks).attr("font-family", null);
     paintSpans(canvas, lanes, x);
     drawMemory();
@@ -33,15 +38,45 @@ function drawTimelines(timelines, choose) {
     else if (pointed && pointed.line.node[pointed.n] >= 0) choose(pointed.line.node[pointed.n]);
     brushed.call(brush.clear);
   });
-  brushed.call(brush).on("dblclick", () => zoomTo([0, end])).on("mouseleave", hideTip).on("mousemove", (event) => {
+  brushed.call(brush).on("mouseleave", hideTip).on("mousemove", (event) => {
     if (!(pointed = spanAt(lanes, x, ...d3.pointer(event)))) return hideTip();
-    const { line, n } = pointed;
-    showTip(event, `${line.name[n]}\n${line.op[n]}${line.compiled[n] ? ", compiled" : ""}: ${duration(line.seconds[n])}`);
+    showTip(event, describeSpan(pointed));
   });
-  zoomTo([0, end]);
+
+  const zoomBy = (factor, at = d3.mean(x.domain())) => zoomTo(x.domain().map((time) => at + (time - at) * factor));
+  const zooms = { "+": (at) => zoomBy(0.5, at), "-": (at) => zoomBy(2, at), 0: () => zoomTo([0, end]) };
+  d3.selectAll("#time [data-key]").on("click", ({ target }) => zooms[target.dataset.key]());
+  listenToKeys(svg, cursor, { lanes, x, zooms, zoomTo, choose });
+  zoomTo(zoom.domain ?? [0, end]);
   drawLegend(root.append("div").attr("class", "legend"), timelineLegend(timelines, lanes));
   const leftOut = d3.sum(timelines, (line) => line.left_out);
   if (leftOut) root.append("p").attr("class", "note").text(`The shortest ${count(leftOut, "span")} are not drawn.`);
+}
+
+/** The arrow keys move a cursor along a lane, and to the span nearest in time in the next one. */
+function listenToKeys(svg, cursor, { lanes, x, zooms, zoomTo, choose }) {
+  let lane = 0, position = -1;
+  svg.on("blur", () => (hideTip(), cursor.attr("width", 0))).on("keydown", (event) => {
+    const { key } = event, along = { ArrowLeft: -1, ArrowRight: 1 }[key], across = { ArrowUp: -1, ArrowDown: 1 }[key];
+    if (event.ctrlKey || event.metaKey || event.altKey || !(along || across || zooms[key] || key === "Enter")) return;
+    event.preventDefault();
+    const time = lanes[lane].line.start[lanes[lane].spans[Math.max(position, 0)]];
+    lane = Math.max(Math.min(lane + (across ?? 0), lanes.length - 1), 0);
+    const { line, spans, top, rowHeight } = lanes[lane];
+    position = across ? d3.leastIndex(spans, (n) => Math.abs(line.start[n] - time)) : position + (along ?? 0);
+    const n = spans[(position = Math.max(Math.min(position, spans.length - 1), 0))], start = line.start[n];
+    zooms[key]?.(start);
+    const [from, to] = x.domain();
+    if (start < from || start > to) zoomTo([start - (to - from) / 2, start + (to - from) / 2]);
+    const box = cursor.attr("x", x(start)).attr("y", top + line.row[n] * rowHeight).attr("height", rowHeight)
+      .attr("width", Math.max(x(Math.min(start + line.seconds[n], x.domain()[1])) - x(start), 2)).node().getBoundingClientRect();
+    if (key === "Enter" && line.node[n] >= 0) choose(line.node[n]);
+    else showTip({ clientX: box.left, clientY: box.bottom }, describeSpan({ line, n }));
+  });
+}
+
+function describeSpan({ line, n }) {
+  return `${line.name[n]}\n${line.op[n]}${line.compiled[n] ? ", compiled" : ""}: ${duration(line.seconds[n])}`;
 }
 
 function endOf(line) {
