@@ -210,7 +210,7 @@ def test_every_alternative_has_a_row_and_a_reason(report):
     titled = {
         "slow": COMPILE,
         "twin": COMPILE,
-        "idle": "inline",
+        "idle": "place",
         "broken": crash,
         "versions": "version{margin=0.5}(place)",
     }
