@@ -125,11 +125,16 @@ class Standard:
     def _variables(self, actual: Outcome) -> Iterator[Difference]:
         """A variable that only one of the two has counts if the original changes it. Others may have been folded."""
         ours, theirs = actual.variables, self.expected.variables
+        usual = rounding.usual_update(self.expected.start, self.expected.changed)
         for name in filter(theirs.__contains__, {**self.expected.changed, **actual.changed}):
-            if how := self._update(name, ours[name], theirs[name]) if name in ours else "is missing or unchanged":
+            if (
+                how := self._update(name, ours[name], theirs[name], usual)
+                if name in ours
+                else "is missing or unchanged"
+            ):
                 yield Difference(f"variable {name!r}", how)
 
-    def _update(self, name: str, actual: Array, expected: Array) -> str | None:
+    def _update(self, name: str, actual: Array, expected: Array, usual: float) -> str | None:
         if not rounding.is_inexact(expected):
             return rounding.difference(actual, expected)
         start, other, jitter = self.expected.start.get(name, expected), None, 0.0
@@ -139,7 +144,7 @@ class Standard:
             jitter = rounding.jitter(start, expected, other.start[name], other.variables[name])
         eps = max(rounding.epsilon(expected.dtype), *self.epsilons.values(), 0.0)
         tolerance = rounding.tolerance_for(eps) if self.tolerance is None else self.tolerance
-        return rounding.update_difference(actual, expected, start, jitter, tolerance)
+        return rounding.update_difference(actual, expected, start, jitter, tolerance, usual)
 
 
 def _errors(actual: Outcome, expected: Outcome) -> str:

@@ -97,21 +97,35 @@ def largest(array: Array) -> float:
     return float(_finite_sizes(array).max(initial=0)) if is_inexact(array) else 0.0
 
 
-def update_difference(actual: Array, expected: Array, start: Array, jitter: float, tolerance: float) -> str | None:
+def update_difference(
+    actual: Array, expected: Array, start: Array, jitter: float, tolerance: float, usual: float = 0.0
+) -> str | None:
     """How a variable differs after a step, judged against the size of its update, which is often tiny.
 
     Adam moves a weight by about the learning rate however small its gradient, so rounding decides the direction where
     that is near zero. If this holds for the whole variable, `jitter` is large; if for a few elements, they may stray.
+    A gradient may also cancel to exactly zero in one order of summing alone. Then the `usual` update sets the scale.
     """
     if not is_inexact(expected) or len({(array.dtype, array.shape) for array in (actual, expected, start)}) > 1:
         return difference(actual, expected, tolerance)
     errors, moves = distances(actual, expected), distances(expected, start)
     update, moved = largest(moves), np.count_nonzero(moves)
-    allowed = math.sqrt(tolerance) * update + 4 * epsilon(expected.dtype) * largest(expected) + _JITTER_FACTOR * jitter
+    allowed = (
+        math.sqrt(tolerance) * (update or usual)
+        + 4 * epsilon(expected.dtype) * largest(expected)
+        + _JITTER_FACTOR * jitter
+    )
     may_stray = max(_STRAY_FRACTION * moved, 1 if moved >= 8 else 0)
     if np.count_nonzero(errors > allowed) <= may_stray and errors.max(initial=0) <= allowed + 2 * update:
         return None
     return describe(actual, expected, errors, allowed)
+
+
+def usual_update(start: Mapping[str, Array], changed: Mapping[str, Array]) -> float:
+    """The median, over the floating-point variables that a step changed, of how far it moved each."""
+    pairs = ((start[name], end) for name, end in changed.items() if name in start and start[name].shape == end.shape)
+    updates = [largest(distances(end, first)) for first, end in pairs if is_inexact(end)]
+    return float(np.median(updates)) if updates else 0.0
 
 
 def jitter(start: Array, end: Array, other_start: Array, other_end: Array) -> float:

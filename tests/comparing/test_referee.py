@@ -168,6 +168,19 @@ def test_variables_after_the_step():
     assert "variable 'count'" in compared(model(True), model(False))
 
 
+def test_a_variable_that_stood_still_may_move_by_rounding_alone():
+    def model(drift):
+        def make(x):
+            weights, bias = v1.Variable(1.0, name="w"), v1.Variable(0.0, name="b")
+            with tf.control_dependencies([weights.assign_add(1e-3), bias.assign_add(drift)]):
+                return tf.identity(x)
+
+        return make
+
+    assert compared(model(0.0), model(1e-12)) is None
+    assert "variable 'b'" in compared(model(0.0), model(1e-4))
+
+
 def test_grappler_is_on_unless_it_is_turned_off():
     """It drops a monotonic function before ArgMax, and so sees through a saturated one."""
     modules = traced(lambda x: tf.argmax(tf.sigmoid(x), 1)), traced(lambda x: tf.argmax(x, 1))
