@@ -82,10 +82,14 @@ class Errors:
         return 1.0 if traits.has(node.op, Trait.BOUNDED) else self.magnitude(value)
 
     def cancels(self, node: Node) -> bool:
-        """Whether the node subtracts, perhaps by adding a constant or something negated. Other sums rarely cancel."""
-        if traits.has(node.op, Trait.SUBTRACTS):
-            return True
-        return node.op in ADDITIONS and any(self.constant(v) is not None or self._is_negated(v) for v in node.inputs)
+        """Whether the node subtracts, perhaps by adding a constant, something negated, or raw inputs of either sign.
+
+        Other sums rarely cancel.
+        """
+        if node.op not in ADDITIONS:
+            return traits.has(node.op, Trait.SUBTRACTS)
+        is_raw = all(self[value].is_relative for value in node.inputs)
+        return is_raw or any(self.constant(value) is not None or self._is_negated(value) for value in node.inputs)
 
     def is_reduced(self, value: Value) -> bool:
         """Whether the value is a Sum or a Mean, or the square of one."""

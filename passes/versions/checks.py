@@ -21,6 +21,7 @@ from passman.ir.traits import Trait
 
 CHECKED_FLOATS = (DType.FLOAT32, DType.FLOAT64)  # XLA is given no others
 LARGEST_INPUT = 2.0**32  # beyond it products overflow, and kernels disagree on whether to infinity or to NaN
+_LARGEST_EXPONENT = 87.0  # whose power of e, and its reciprocal, are normal in a float32
 _MARGIN = 2.0**-15  # a generous bound on the error that a deep network gathers, beside values of about 1
 
 
@@ -116,6 +117,13 @@ def _segments(add: Checker, data: Value, ids: Value, count: Value) -> Iterator[V
     yield add("Less", ids, add.axis(count))  # a negative id is dropped by both
 
 
+def _exponents(add: Checker, *values: Value) -> Iterator[Value]:
+    """XLA takes the exponential out of `log(exp(x))`, `y / exp(x)` and the like, and with it any overflow."""
+    sources = [add.facts.body.graph[value] for value in values]
+    if all(source.op == "Exp" for source in sources):
+        yield from (add.below(source.inputs[0], _LARGEST_EXPONENT) for source in sources)
+
+
 def _unchecked(add: Checker, *inputs: Value) -> Iterator[Value]:
     raise Unchecked
 
@@ -135,7 +143,13 @@ _BY_OP: Mapping[str, Callable[..., Iterator[Value]]] = {
     "GatherNd": lambda add, params, indices: _coordinates(add, indices, add.shape(params)),
     "GatherV2": _gather,
     "InvertPermutation": _if_constant,
+    "Log": _exponents,
+    "Mul": _exponents,
+    "Pow": lambda add, base, exponent: _exponents(add, base),
+    "RealDiv": lambda add, dividend, divisor: _exponents(add, divisor),
+    "Reciprocal": _exponents,
     "ScatterNd": lambda add, indices, *_: _coordinates(add, indices, add.shape(add.node.output())),
+    "SoftmaxCrossEntropyWithLogits": lambda add, logits, labels: iter([add("IsFinite", logits)]),
     "SparseSoftmaxCrossEntropyWithLogits": lambda add, logits, labels: add.in_range(labels, add.shape(logits)[-1]),
     "TensorListGetItem": _item,
     "TensorListPopBack": _unchecked,  # XLA does not know how many items a growing list holds
