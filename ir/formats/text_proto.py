@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from google.protobuf import text_format
+from google.protobuf.message import DecodeError, EncodeError
 
 from passman.ir.errors import ModelError
 from passman.ir.wire import schema
@@ -20,11 +21,12 @@ _PIECE = re.compile(r"(?=.)(?:[^\\]*+\\.){0,512}+[^\\]*+")  # ends where an esca
 def parse(text: str, kind: str) -> Message:
     lines = [_in_pieces(line) if len(line) > _LONG_LINE else line for line in text.split("\n")]
     try:
-        return text_format.ParseLines(  # type: ignore[attr-defined]
-            lines, schema.message(kind)(), descriptor_pool=schema.pool(), max_recursion_depth=MAX_NESTING
-        )
+        message = text_format.ParseLines(lines, schema.message(kind)(), descriptor_pool=schema.pool())  # type: ignore[attr-defined]
+        return type(message).FromString(message.SerializeToString())  # only the binary parser limits nesting
     except text_format.ParseError as error:
         raise ModelError(_cause(error, lines)) from None
+    except (RecursionError, DecodeError, EncodeError):
+        raise ModelError(f"its messages nest more than {MAX_NESTING} deep") from None
 
 
 def to_text(data: bytes, kind: str) -> str:
