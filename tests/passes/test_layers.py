@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from versions.versioned import graph_of, noise, optimised, outcome, session, tf
 
-from passman import ir
+from passman import ir, testing
 
 SIMPLIFY = "clean-up, simplify-layers, clean-up"
 TOKENS, IMAGE = (2, 5, 8), (2, 3, 4, 5)
@@ -87,3 +87,8 @@ def test_products_of_one_input_by_constants_are_joined():
         return tf.concat([x @ W, x @ noise(8, 3), -x @ W, x @ tf.transpose(x), x @ noise(8, 1)], 1)
 
     assert rewritten("join-products, prune", model, (4, 8))["MatMul"] == 3
+
+
+def test_joining_withstands_fuzzing():
+    model = graph_of(lambda x: tf.concat([x @ W, tf.tanh(x @ noise(8, 3))], 1), tf.TensorSpec([4, 8]))
+    assert testing.fuzz("join-products", model=ir.with_step(model, fetches=["y"]), examples=30).changed
