@@ -50,8 +50,10 @@ class PassManager:
             final = module if final is trusted else final
             costs = run.measured(trusted, trusted if final is module else final)
             if not costs and self._price:
-                estimates = prices.compare_workloads([module, final], confirm=False)
-                costs = [cost if isinstance(cost, Cost) else None for cost in estimates]
+                # What a required pass gains, as `freeze` does, is in no guard's figures.
+                is_unseen = any(run.comparisons) and any(r.changed and r.pass_.is_required for r in run.records)
+                found = prices.compare_workloads([module, final], confirm=is_unseen)
+                costs = [cost if isinstance(cost, Cost) else None for cost in found]
         return _Displayed(module, final, tuple(run.records), *costs)
 
     def _instruments_in_order(self, prices: Prices) -> Iterator[Instrument]:

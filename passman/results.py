@@ -59,7 +59,7 @@ class Result:
     original: Module
     module: Module
     records: tuple[Record, ...]
-    # Measured side by side, if a guard measured these two modules. Otherwise from the cluster's estimator.
+    # Measured side by side, if a guard measured these two modules or a required pass ran. Otherwise estimated.
     cost_before: Cost | None = None
     cost_after: Cost | None = None
 

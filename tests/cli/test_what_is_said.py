@@ -69,6 +69,11 @@ def test_a_result_that_nothing_measured_is_said_to_be_so(capsys):
     assert "Predicted step: 5 ms -> 4 ms" in said and "was not measured" in said
 
 
+def test_the_gain_of_a_required_pass_is_measured_too(capsys):
+    said = summary("freeze, keep-if-cheaper(forward-identities)", capsys)
+    assert "Measured step: 10 ms -> 6 ms" in said and "before the guard" not in said
+
+
 def test_a_measurement_is_shown_though_a_pass_ran_before_the_guard(capsys):
     said = summary("prune{sinks}, keep-if-cheaper(forward-identities)", capsys)
     assert "Measured step: 8 ms -> 6 ms" in said and "before the guard" in said and "was not measured" not in said
