@@ -63,6 +63,8 @@ class Referee:
         self._random = original.random_start()
         original.start_from(self.made_up)
         self._standards: dict[str, Standard] = {}  # by `_digest` of the inputs
+        self._kernel_dependent: dict[str, set[str]] = {}  # subjects, likewise
+        self.undefined = set[str]()  # the names of the inputs that have any
         self._slowest = 0.0
 
     def admit(self, candidate: Session) -> None:
@@ -86,7 +88,8 @@ class Referee:
         actual = _afresh(candidate, inputs.arrays)
         if self._news(standard, actual) and not (standard.sensitivity or actual.error or standard.expected.error):
             standard = self._remember(inputs, attrs.evolve(standard, sensitivity=self._sensitivity(inputs, standard)))
-        return self._confirmed(self._news(standard, actual), standard, candidate, inputs)
+        found = self._confirmed(self._news(standard, actual), standard, candidate, inputs)
+        return [each for each in found if each.subject not in self._left_to_kernels(inputs, standard)]
 
     def caveats(self) -> list[str]:
         """What could not be checked so far."""
@@ -94,6 +97,7 @@ class Referee:
             "these variables have no values in the original, so theirs are made up": map(repr, self.made_up),
             "the original gives other values from run to run, so these are not checked": self.unstable,
             "the original runs out of time or memory on these inputs, so they are not checked": self.unfinished,
+            "with Grappler off the original answers otherwise on these inputs, so they are not checked": self.undefined,
         }
         return [f"{text}: {some(found, 3)}" for text, names in texts.items() if (found := sorted(names))]
 
@@ -116,6 +120,23 @@ class Referee:
                 again = {each.subject for each in standard.differences(_afresh(candidate, inputs.arrays))}
                 found = [each for each in found if each.subject in again]
         return found
+
+    def _left_to_kernels(self, inputs: Inputs, standard: Standard) -> set[str]:
+        """The subjects for which the graph does not say what becomes of a NaN, since TensorFlow itself has two answers.
+
+        oneDNN's Relu turns a NaN into zero in some fusions, and keeps it in others.
+        """
+        floats = filter(rounding.is_inexact, inputs.arrays.values())
+        if not inputs.is_large and all(np.isfinite(array).all() for array in floats):
+            return set()
+        if (key := _digest(inputs)) not in self._kernel_dependent:
+            with self.original.unoptimised() as plain:
+                plain.start_from(self.original.start)
+                outcome = plain.outcome(inputs.arrays, seconds=_PATIENCE_SECONDS + _PATIENCE_STEPS * self._slowest)
+            self._kernel_dependent[key] = {each.subject for each in standard.differences(outcome)} - {THE_STEP}
+        if self._kernel_dependent[key]:
+            self.undefined.add(inputs.name)
+        return self._kernel_dependent[key]
 
     def _standard(self, inputs: Inputs) -> Standard:
         if standard := self._standards.get(_digest(inputs)):

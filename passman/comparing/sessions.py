@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
+import attrs
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
@@ -58,6 +59,10 @@ class Session:
 
     def close(self) -> None:
         self._session.close()
+
+    def unoptimised(self) -> Session:
+        """The same program, loaded again with Grappler off."""
+        return Session(self.program, attrs.evolve(self._options, optimizers=()), self._announce)
 
     def reset(self) -> None:
         """Start tables, queues and seeded generators afresh, which takes a new session."""

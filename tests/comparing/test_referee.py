@@ -181,6 +181,22 @@ def test_a_variable_that_stood_still_may_move_by_rounding_alone():
     assert "variable 'b'" in compared(model(0.0), model(1e-4))
 
 
+def test_a_nan_is_not_checked_where_tensorflow_itself_has_two_answers():
+    def saturated(x):  # Grappler drops the Sigmoid
+        return tf.argmax(tf.sigmoid(x), 1)
+
+    def found(second, row):
+        cases = [Inputs({"x:0": np.float32([[0, 1, 0]])}), Inputs({"x:0": np.float32([row])}, is_hard=True)]
+        return first_difference(traced(saturated, (1, 3)), traced(second, (1, 3)), cases)
+
+    def as_written(x):
+        return tf.argmax(tf.sigmoid(x) + 0 * tf.tanh(x), 1)
+
+    assert found(as_written, [50, np.inf, 0]) is None
+    assert found(as_written, [50, 60, 0])
+    assert found(lambda x: tf.argmax(tf.where(tf.math.is_inf(x), 0.0, x), 1), [1, np.inf, 0])
+
+
 def test_grappler_is_on_unless_it_is_turned_off():
     """It drops a monotonic function before ArgMax, and so sees through a saturated one."""
     modules = traced(lambda x: tf.argmax(tf.sigmoid(x), 1)), traced(lambda x: tf.argmax(x, 1))
