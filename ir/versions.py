@@ -135,7 +135,11 @@ def _entry_calls(facts: Inference) -> Iterator[tuple[Node, Inference]]:
 
 
 def _calling(entry: Function, variant: Function) -> Function:
-    nodes = tuple(attrs.evolve(n, attrs=_aimed_at(variant, n.attrs)) if "f" in n.attrs else n for n in entry.graph)
+    def aimed(call: Node) -> Node:
+        given = {"Tin": tuple(arg.dtype for arg in entry.definition.inputs if arg.dtype)}
+        return attrs.evolve(call, op="StatefulPartitionedCall", attrs=_aimed_at(variant, Attrs(given)))
+
+    nodes = tuple(node if node.op == "_Arg" else aimed(node) for node in entry.graph)
     return attrs.evolve(entry, graph=entry.graph.with_same_edges(nodes=nodes))
 
 

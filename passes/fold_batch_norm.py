@@ -9,7 +9,7 @@ import numpy as np
 
 from passman import Context, Reason
 from passman.evaluation import Array
-from passman.ir import Body, DType, Editor, Node, directives, index
+from passman.ir import Body, DType, Editor, Node, directives, index, versions
 from passman.ir.traits import families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, sole_reader
@@ -47,6 +47,7 @@ class FoldBatchNorm(FoldingPass):
                 continue
             why = (
                 _unfusable(body, layer, weights.array)
+                or _loses_nan(body, layer, steps)
                 or _rounding_shows(body, steps)
                 or _fold(edit, layer, weights, steps)
             )
@@ -65,6 +66,20 @@ def _unfusable(body: Body, layer: Node, weights: Array) -> str | None:
         if image.get("C") != weights.shape[2]:
             return "it may be a grouped convolution, which fails without oneDNN once it is fused with a bias"
     return None
+
+
+def _loses_nan(body: Body, layer: Node, steps: list[_Step]) -> str | None:
+    """TensorFlow fuses a rectifier into a layer with a bias, and with oneDNN it then turns NaN into zero."""
+    rectifier, (*before, last) = sole_reader(body.graph, steps[-1].node), [step.node.op for step in steps]
+    if not rectifier or rectifier.op not in ("Relu", "Relu6") or versions.is_speculative(body.module):
+        return None
+    if last in families.BATCH_NORMS:
+        joins_norm = rectifier.op == "Relu" and rectifier.name not in body.graph.roots
+        was_fused = joins_norm or (layer.op == "Conv2D" and not before)
+    else:  # Grappler moves a scale into a convolution's weights by itself
+        is_bias = last in families.ADDITIONS | families.BIAS_ADDITIONS
+        was_fused = is_bias and (not before or (layer.op == "Conv2D" and before == ["Mul"]))
+    return None if was_fused else f"TensorFlow would come to fuse the {rectifier.op} too, and then lose a NaN"
 
 
 def _rounding_shows(body: Body, steps: list[_Step]) -> str | None:

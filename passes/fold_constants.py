@@ -8,7 +8,7 @@ import attrs
 
 from passman import Context, Reason, option
 from passman.evaluation import Array, can_evaluate, evaluate
-from passman.ir import Body, Editor, Node, Tensor, calls, directives, index, sequencing, traits, versions
+from passman.ir import Body, DType, Editor, Node, Tensor, calls, directives, index, sequencing, traits, versions
 from passman.ir.traits import Trait, families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import sole_reader
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from passman.ir.inference import Inference
 
 FOLDED = Reason("folded", "this {op} became a constant")
+TAKEN = Reason("branch-taken", "this {op} always runs {branch}, so it became a call")
 TOO_LARGE = Reason("fold-limit", "this {op} stays: its value would add {growth} bytes", "raise max_growth")
 THRESHOLD = Reason("rounding-shows", "this {op} stays: a later op may amplify a change in its last bit")
 
@@ -38,11 +39,15 @@ class FoldConstants(FoldingPass):
             return
         inference = infer(body)
         foldable = index.forms(body.graph).map(lambda form: _may_fold(body, form))
-        for node in index.in_order(body.graph, foldable & ~_after_named_constants(body, inference)):
+        is_settled = ~_after_named_constants(body, inference)
+        for node in index.in_order(body.graph, foldable & is_settled):
             values = self._values(edit, inference, node, context) if node.name not in body.graph.feeds else None
             if values and (controls := _controls(edit, node)) is not None:
                 _replace(edit, node, values, controls)
                 context.remark(FOLDED, node, op=node.op)
+        for node in index.in_order(body.graph, index.is_op(body.graph, calls.BRANCHES) & is_settled):
+            if branch := _take_branch(edit, node):
+                context.remark(TAKEN, node, op=node.op, branch=branch)
 
     def _values(self, edit: Editor, inference: Inference, node: Node, context: Context) -> list[Array] | None:
         graph, facts = edit.body.graph, inference.outputs(node)
@@ -63,6 +68,25 @@ class FoldConstants(FoldingPass):
         if is_inferred:
             return [fact.array for fact in facts]
         return None if any(map(is_huge_and_compact, inputs)) else evaluate(node, [tensor.numpy() for tensor in inputs])
+
+
+def _take_branch(edit: Editor, node: Node) -> str | None:
+    """Call the branch that a constant selects, if it has no effects: a call would order those otherwise."""
+    selector = edit.node(edit.resolve(node.inputs[0]))
+    tensor = None if selector.name in edit.body.graph.feeds else tensor_of(selector)
+    if tensor is None or tensor.shape or tensor.dtype not in (DType.BOOL, DType.INT32):
+        return None
+    choice, given = int(tensor.numpy()), node.attrs
+    if node.op in calls.IFS:
+        branch = given["then_branch" if choice else "else_branch"]
+    else:
+        branch = given["branches"][choice if 0 <= choice < len(given["branches"]) else -1]
+    if branch.name not in calls.pure_functions(edit.body.module) or directives.of(node, ["_lower_using_switch_merge"]):
+        return None
+    controls, call = dict.fromkeys([*node.controls, *selector.controls]), {key: given[key] for key in ("Tin", "Tout")}
+    call |= {"f": branch, "config": "", "config_proto": "", "executor_type": ""}
+    edit.update(node, op="PartitionedCall", inputs=node.inputs[1:], controls=controls, attrs=call, origin=None)
+    return str(branch.name)
 
 
 def _may_fold(body: Body, node: Node) -> bool:

@@ -207,7 +207,7 @@ def _slopes(node: Node, errors: Errors) -> Iterator[Amplifier]:
     op, last = traits.of(node.op), errors[node.inputs[-1]]
     if op.flags & Trait.STEEP and not (node.op in ("Log1p", "Xlog1py") and last.is_non_negative):
         yield Amplifier(node, None)
-    elif op.flags & Trait.PERIODIC:
+    elif op.flags & Trait.PERIODIC and (errors.bound(node.inputs[0]) or np.inf) > LIMIT:
         yield Amplifier(node, Check.SMALL, fails_on_raw_input=True)
     for slot in () if _is_polynomial(node, errors) else op.singular:
         if not (error := errors[node.inputs[slot]]).is_relative:

@@ -42,7 +42,7 @@ class Assembly:
             for (step, module), function in zip(optimised, made, strict=True)
         ]
         count = len(made[0].results) - 1
-        entry = dispatching.forwarding(f"{interface}_entry", portable, count, {versions.INTERFACE: interface})
+        entry = dispatching.entry(interface, portable, count, is_imported=outline.region.body.name is None)
         dispatcher = dispatching.dispatcher(interface, portable, dict(offered), len(outline.arguments))
         return _with_steps_of(self.module, outline.replaced(entry, portable, [*helpers, *dispatcher]))
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from passman.ir import Function, Module, Node, Value, calls, directives, versions
+from passman.ir import Attrs, Function, Module, Node, Value, calls, directives, versions
 from passman.ir.versions import Variant
 from passman.passes.versions import probing
 from passman.passes.versions.building import FunctionBuilder
@@ -22,6 +22,14 @@ def forwarding(name: str, portable: Function, count: int, attributes: dict[str, 
     build = FunctionBuilder(_parameters(portable))
     results = build.call(portable, *build.params)
     return build.finish(name, results[:count], results[:1], attributes)
+
+
+def entry(interface: str, portable: Function, count: int, is_imported: bool) -> Function:
+    """Python differentiates the calls of an imported graph in C++, which can follow a call only if it is by name."""
+    function = forwarding(f"{interface}_entry", portable, count, {versions.INTERFACE: interface})
+    given = Attrs({"_lower_as_multi_device_function": True})  # or one device would have to run all of it
+    nodes = tuple(n if n.op == "_Arg" else attrs.evolve(n, op=portable.name, attrs=given) for n in function.graph)
+    return attrs.evolve(function, graph=function.graph.with_same_edges(nodes=nodes)) if is_imported else function
 
 
 def dispatcher(

@@ -3,6 +3,8 @@ import pytest
 from sketches import F32, feeding, listing, messages, placeholder, variable
 from support import build, run
 
+from passman import ir
+
 
 def value(module, name):
     return module.graph[name].attrs["value"].numpy()
@@ -89,3 +91,16 @@ def test_a_logarithm_that_is_rounded_is_left_to_tensorflow():
     assert [node.op for node in result.module.graph].count("Log") == 2
     assert result.module.graph["free"].op == "Const"
     assert "rounding-shows" in {remark.reason.code for remark in result.remarks()}
+
+
+@pytest.mark.parametrize(("selector", "taken"), [(0, "first"), (1, "second"), (7, "second"), (-1, "second")])
+def test_a_branch_that_a_constant_selects_becomes_a_call(selector, taken):
+    text = f"""passman-ir 1
+    x = Placeholder() {{dtype=float32}}
+    k = Const() {{value=int32[]({selector})}}
+    y = Case(k, x) {{Tout=(float32), branches=(@first, @second)}}
+    export y
+    """
+    text += "".join(f"func {name}(a: float32) -> (b: float32) {{\n  return a\n}}\n" for name in ("first", "second"))
+    call = run("fold-constants", ir.parse(text)).module.graph["y"]
+    assert (call.op, call.attrs["f"].name, call.inputs) == ("PartitionedCall", taken, (ir.Value("x"),))

@@ -157,3 +157,20 @@ def test_padding_that_stays(make, why):
 def test_an_unknown_size_is_padded_explicitly():
     module = build(lambda e: layer(e, x=padded(e, (0, 1), (0, 1), size=None), stride=2))
     assert run("fold-padding", module).module.graph["layer"].attrs["explicit_paddings"] == (0, 0, 0, 1, 0, 1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("op", "after", "rectifier", "is_folded"),
+    [
+        ("Conv2D", norm, "Relu6", True),
+        ("DepthwiseConv2dNative", norm, "Relu", True),
+        ("DepthwiseConv2dNative", norm, "Relu6", False),
+        ("MatMul", arithmetic, "Relu", False),
+    ],
+)
+def test_a_nan_goes_as_far_as_it_did(op, after, rectifier, is_folded):
+    module = build(lambda e: e.add("Neg", e.add(rectifier, after(e, layer(e, op)))))
+    folded = run("fold-batch-norm", module).module
+    x = np.full(module.graph["x"].attrs["shape"].dims, np.nan, np.float32)
+    assert (folded is not module) == is_folded
+    np.testing.assert_array_equal(*(list(run_step(each, {"x:0": x}).values()) for each in (folded, module)))

@@ -167,3 +167,15 @@ def test_pins_stay_unless_hardware_is_described():
 def test_a_step_with_no_shape_to_check_runs():
     with session(optimised(graph_of(lambda: layer(tf.random.uniform([2, 3], -2, -1))), telltale(XLA))) as opened:
         assert is_variant(outcome(opened))
+
+
+def test_an_imported_graph_keeps_its_gradient():
+    def gradient(module):
+        with session(module) as opened:
+            y, x = map(opened.graph.get_tensor_by_name, ("y:0", "x0:0"))
+            return opened.run(tf.gradients(y, x), {x: noise(1, 3)})
+
+    original = graph_of(lambda x: tf.tanh(tf.nn.relu(x @ WEIGHTS) * 0.3 + 0.1), ROWS)
+    result = optimised(original)
+    assert variants(result)
+    np.testing.assert_allclose(gradient(result), gradient(original), rtol=1e-4)

@@ -130,7 +130,7 @@ def test_a_constant_that_was_copied_can_no_longer_be_fed():
 
 def test_a_layer_loses_its_name_with_its_value():
     def model(x):
-        return tf.nn.relu(tf.matmul(x, TABLE, name="product") * PIXELS[1:9] + 1)
+        return tf.tanh(tf.matmul(x, TABLE, name="product") * PIXELS[1:9] + 1)
 
     original = graph_of(model, tf.TensorSpec([2, 10]))
     result = optimised(original, "clean-up")
