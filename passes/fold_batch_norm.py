@@ -74,8 +74,7 @@ def _loses_nan(body: Body, layer: Node, steps: list[_Step]) -> str | None:
     if not rectifier or rectifier.op not in ("Relu", "Relu6") or versions.is_speculative(body.module):
         return None
     if last in families.BATCH_NORMS:
-        joins_norm = rectifier.op == "Relu" and rectifier.name not in body.graph.roots
-        was_fused = joins_norm or (layer.op == "Conv2D" and not before)
+        was_fused = rectifier.op == "Relu" or (layer.op == "Conv2D" and not before)
     else:  # Grappler moves a scale into a convolution's weights by itself
         is_bias = last in families.ADDITIONS | families.BIAS_ADDITIONS
         was_fused = is_bias and (not before or (layer.op == "Conv2D" and before == ["Mul"]))

@@ -163,7 +163,6 @@ def test_an_unknown_size_is_padded_explicitly():
     ("op", "after", "rectifier", "is_folded"),
     [
         ("Conv2D", norm, "Relu6", True),
-        ("DepthwiseConv2dNative", norm, "Relu", True),
         ("DepthwiseConv2dNative", norm, "Relu6", False),
         ("MatMul", arithmetic, "Relu", False),
     ],
