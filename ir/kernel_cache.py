@@ -2,6 +2,7 @@
 
 Numba's own checks only the file that defines a kernel. Yet the machine code also holds the kernels that it calls, the
 constants that it reads and the layouts of its named tuples, wherever those are defined. Here they are part of the key.
+So a kernel must annotate each named tuple that it takes.
 """
 
 import enum
@@ -10,26 +11,30 @@ import os
 import pickle
 import stat
 import tempfile
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
-from numba.core import caching
-from numba.core.types.containers import BaseTuple
 
 Listeners = Sequence[Callable[[], object]]
 
 
-def cached_dispatcher(function: Callable[..., Any], listeners: Listeners, **options: bool) -> Any:
-    compiled = numba.njit(nogil=True, **options)(function)
+def cached_dispatcher(function: Any, listeners: Listeners, **options: bool) -> Any:
+    """Numba names its cache files after the function, so it gets a copy with a digest in its name."""
+    digest = hashlib.sha256(repr(list(_contents(function))).encode()).hexdigest()[:16]
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__qualname__ = f"{function.__qualname__}_{digest}"
     try:
-        compiled._cache = KernelCache(function, listeners)
+        compiled = numba.njit(copy, nogil=True, cache=True, **options)
     except RuntimeError:  # Numba can write neither beside the source nor under the user's home
         numba.config.CACHE_DIR = _private_folder()
-        if numba.config.CACHE_DIR:
-            compiled._cache = KernelCache(function, listeners)
+        compiled = numba.njit(copy, nogil=True, cache=bool(numba.config.CACHE_DIR), **options)
+    if not (compiled.stats.cache_path and any(Path(compiled.stats.cache_path).glob(f"*{digest}*"))):
+        for announce in listeners:
+            announce()
     return compiled
 
 
@@ -45,22 +50,6 @@ def _private_folder() -> str:
     return str(folder) if is_private and os.access(folder, os.W_OK) else ""
 
 
-class KernelCache(caching.FunctionCache):  # type: ignore[misc]  # Numba is untyped
-    def __init__(self, function: Callable[..., Any], listeners: Listeners) -> None:
-        super().__init__(function)
-        self._listeners = listeners
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        if (found := super().load_overload(sig, target_context)) is None:
-            for announce in self._listeners:
-                announce()
-        return found
-
-    def _index_key(self, sig: Any, codegen: Any) -> object:
-        contents = repr([*_contents(self._py_func), *map(_layout, sig)])
-        return super()._index_key(sig, codegen), hashlib.sha256(contents.encode()).hexdigest()
-
-
 def _contents(function: Any) -> Iterator[object]:
     """The code of a kernel and of all that it calls, and the other globals that they name."""
     functions = [function]
@@ -68,7 +57,7 @@ def _contents(function: Any) -> Iterator[object]:
         codes = list(_codes(function.__code__))
         for code in codes:
             yield code.co_code, code.co_names, [each for each in code.co_consts if not isinstance(each, CodeType)]
-        yield function.__defaults__
+        yield function.__defaults__, _layouts(function)
         for value in _named([name for code in codes for name in code.co_names], function.__globals__):
             if not hasattr(value, "py_func"):
                 yield _value(value)
@@ -100,7 +89,7 @@ def _value(value: object) -> object:
     return pickle.dumps(value)  # the text of an array is abridged
 
 
-def _layout(kind: Any) -> object:
-    if not isinstance(kind, BaseTuple):
-        return None
-    return getattr(kind, "fields", None), [_layout(each) for each in kind]
+def _layouts(annotated: Any) -> list[object]:
+    """The fields of the named tuples among a function's arguments, or among those fields."""
+    hints = typing.get_type_hints(annotated).values()
+    return [(hint._fields, _layouts(hint)) for hint in hints if hasattr(hint, "_fields")]

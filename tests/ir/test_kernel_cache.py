@@ -23,7 +23,7 @@ import callee
 from passman.ir.jit import kernel
 
 @kernel
-def outer(pair):
+def outer(pair: callee.Pair):
     return callee.inner(pair.first)
 """
 
