@@ -22,6 +22,7 @@ from timing import Ratio, interleaved, report
 
 import passman
 from passman import ir
+from passman.ir import jit
 
 F32, I32 = ir.DType.FLOAT32, ir.DType.INT32
 WIDTH, SMALL, LARGE = 64, 60, 600
@@ -101,7 +102,7 @@ def growth(name: str, rounds: int) -> Ratio:
         ir.to_bytes(passman.PassManager().run(ir.from_bytes(files[size], container)).module, container)
         return {size: time.process_time() - start}
 
-    optimise(str(LARGE))  # loads the kernels
+    optimise(str(SMALL))  # loads the kernels
     seconds = interleaved([partial(optimise, size) for size in files], rounds)
     return Ratio(name, *seconds.values(), at_most=13)
 
@@ -133,6 +134,7 @@ def weights() -> bool:
 @click.argument("parts", nargs=-1, type=click.Choice([*MODELS, "weights"]))
 @click.option("--rounds", default=3, show_default=True)
 def main(parts: tuple[str, ...], rounds: int) -> None:
+    jit.PATIENCE = 0  # both sizes get compiled kernels
     parts = parts or (*MODELS, "weights")
     ratios = [growth(name, rounds) for name in parts if name in MODELS]
     is_linear = not ratios or report("CPU time", ratios, str(LARGE), str(SMALL))

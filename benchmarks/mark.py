@@ -4,7 +4,8 @@
 
 ZOO is a folder written by zoo.py, with those models and deep_1000000. Both sides get the same graph, placed on one CPU.
 passman's time covers the pass and every analysis that it needs, on a module with no cached analysis, with Numba warm.
-It also places and marks function bodies, which TensorFlow leaves until they are called.
+A second row starts from a verified module, whose graphs are indexed, as in `passman opt`.
+passman also places and marks function bodies, which TensorFlow leaves until they are called.
 Exits with 1 if a clustering is illegal or too small, or a target is missed.
 """
 
@@ -47,14 +48,19 @@ def cold(module: ir.Module) -> ir.Module:
     return module.with_graphs({body.name: copy(body.graph) for body in module.bodies()})
 
 
-def mark(module: ir.Module) -> passman.Result:
-    return passman.PassManager("mark-for-compilation", verify=False, price=False).run(module)
+def mark(module: ir.Module, verify: bool = False) -> passman.Result:
+    """The module comes in through a pass, since the manager's look at its input would warm some analyses."""
+
+    def give(_: ir.Module) -> ir.Module:
+        return module
+
+    return passman.PassManager([give, "mark-for-compilation"], verify=verify, price=False).run(ir.Module())
 
 
-def seconds(name: str, module: ir.Module) -> dict[str, float]:
+def seconds(name: str, module: ir.Module, verify: bool = False) -> dict[str, float]:
     fresh = cold(module)
     gc.collect()
-    return {name: mark(fresh).records[0].seconds}
+    return {name: mark(fresh, verify).records[-1].seconds}
 
 
 def beside_tensorflow(zoo: Path, rounds: int, name: str, target: float) -> bool:
@@ -69,10 +75,11 @@ def beside_tensorflow(zoo: Path, rounds: int, name: str, target: float) -> bool:
         return {"theirs": result.seconds}
 
     marked = mark(module).module
-    times = interleaved([theirs, partial(seconds, "ours", module)], rounds)
+    times = interleaved([theirs, partial(seconds, "ours", module), partial(seconds, "indexed", module, True)], rounds)
     violations = tf_oracle.violations(tf_oracle.GraphDef.FromString(ir.to_bytes(marked)))
     ours = sum(map(len, xla_clusters(marked.graph).values()))
-    met = report("graph", [Ratio(name, times["theirs"], times["ours"], at_least=target)], "TensorFlow")
+    verified = Ratio("the same, once verified", times["theirs"], times["indexed"])
+    met = report("graph", [Ratio(name, times["theirs"], times["ours"], at_least=target), verified], "TensorFlow")
     print(f"nodes clustered: {ours:,} by passman, {counts[0]:,} by TensorFlow; violations: {violations or 'none'}")
     return met and not violations and ours >= 0.98 * counts[0]
 
@@ -90,7 +97,7 @@ def scaling(zoo: Path, rounds: int) -> bool:
 # Scaling comes first, so that its peak memory does not include TensorFlow.
 PARTS: dict[str, Callable[[Path, int], bool]] = {
     "scaling": scaling,
-    "densenet201_train": partial(beside_tensorflow, name="densenet201_train", target=3),
+    "densenet201_train": partial(beside_tensorflow, name="densenet201_train", target=5),
     "deep_100000": partial(beside_tensorflow, name="deep_100000", target=20),
 }
 

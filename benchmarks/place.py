@@ -3,7 +3,8 @@
     python benchmarks/place.py MODEL.pb ... [--rounds N]
 
 Each round reads the model afresh, so passman's time includes every analysis and the writing of the devices. Neither
-side's time includes parsing. Exits with 1 if a device differs or passman is the slower.
+side's time includes parsing. A second row starts from a verified module, whose graphs are indexed, as in `passman opt`.
+Exits with 1 if a device differs or passman is not twice as fast.
 """
 
 import sys
@@ -26,12 +27,15 @@ class StandIn(passman.Cluster):
         raise passman.ClusterError("these devices only stand in for real ones")
 
 
-def run_pass(data: bytes) -> passman.Result:
-    # Verifying would warm the analyses that the pass should pay for.
-    return passman.PassManager("place", StandIn(), verify=False, price=False).run(ir.from_bytes(data))
+def run_pass(data: bytes, verify: bool = False) -> passman.Result:
+    def read(module: ir.Module) -> ir.Module:
+        return ir.from_bytes(data)
+
+    # Verifying would warm the analyses that the pass should pay for, and so would the manager's look at its input.
+    return passman.PassManager([read, "place"], StandIn(), verify=verify, price=False).run(ir.Module())
 
 
-def compare(path: Path, rounds: int) -> Ratio:
+def compare(path: Path, rounds: int) -> list[Ratio]:
     data = path.read_bytes()
     graph = tf_oracle.GraphDef.FromString(data)
     expected = {node.name: node.device for node in tf_oracle.place(graph, DEVICES).graph.node}
@@ -40,18 +44,22 @@ def compare(path: Path, rounds: int) -> Ratio:
     seconds = interleaved(
         [
             lambda: {"peer": tf_oracle.place(graph, DEVICES).seconds},
-            lambda: {"passman": run_pass(data).records[0].seconds},
+            lambda: {"passman": run_pass(data).records[-1].seconds},
+            lambda: {"indexed": run_pass(data, verify=True).records[-1].seconds},
         ],
         rounds,
     )
-    return Ratio(f"{path.stem}, {len(graph.node):,} nodes", seconds["peer"], seconds["passman"], at_least=1)
+    return [
+        Ratio(f"{path.stem}, {len(graph.node):,} nodes", seconds["peer"], seconds["passman"], at_least=2),
+        Ratio("the same, once verified", seconds["peer"], seconds["indexed"]),
+    ]
 
 
 @click.command(help=__doc__)
 @click.argument("models", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--rounds", default=5, show_default=True)
 def main(models: tuple[Path, ...], rounds: int) -> None:
-    sys.exit(not report("place", [compare(path, rounds) for path in models], "C++ placer"))
+    sys.exit(not report("place", [row for path in models for row in compare(path, rounds)], "C++ placer"))
 
 
 if __name__ == "__main__":

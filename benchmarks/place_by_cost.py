@@ -18,6 +18,7 @@ from timing import Ratio, report
 import passman
 from passman import ir
 from passman.clusters.virtual import VirtualCluster
+from passman.ir import jit
 from passman.wording import duration, short_device, size
 
 
@@ -85,6 +86,7 @@ PARTS: dict[str, Callable[[int], bool]] = {part.__name__: part for part in (fit,
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--cases", default=100, show_default=True, help="How many random graphs to search exhaustively.")
 def main(parts: tuple[str, ...], cases: int) -> None:
+    jit.PATIENCE = 0  # every size gets compiled kernels
     place(models.towers([2, 2]), VirtualCluster(models.TWO_T4S))  # loads the kernels
     sys.exit(not all([PARTS[name](cases) for name in parts or PARTS]))  # noqa: C419 (every part runs)
 

@@ -41,6 +41,7 @@ def main(folder: Path) -> bool:
         run("cycles.py"),
         run("inference.py", "coverage", *sorted(set(zoo.glob("*.pb")) - set(zoo.glob("deep_*")))),
         run("scaling.py", zoo),
+        run("growth.py"),
         run("large_variables.py"),
         run("fuzzing.py", "--seeds", 5, "--zoo", zoo),
         report_page(zoo / "densenet201_train.pb", folder),

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from passman.ir.caching import lazy
 from passman.ir.tensor import Tensor
 from passman.ir.types import DType, Shape
 
@@ -26,7 +27,8 @@ class Attrs(Mapping[str, Any]):
     spelling: Mapping[str, bytes]
 
     def __init__(self, values: Mapping[str, Attribute] = {}, spelling: Mapping[str, bytes] = {}) -> None:
-        self.__attrs_init__(dict(values), spelling)
+        fields = self.__dict__  # several times as fast as a frozen class's own way
+        fields["_values"], fields["spelling"] = dict(values), spelling
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]
@@ -67,7 +69,7 @@ class Attrs(Mapping[str, Any]):
             return Attrs(values, self.spelling)
         return Attrs(values, {name: text for name, text in self.spelling.items() if name not in touched})
 
-    @functools.cached_property
+    @lazy
     def typing(self) -> Hashable:
         """The part that decides a node's ports and kernel: dtypes, counts, flags, callees and a few strings."""
         deciding = []
@@ -80,19 +82,19 @@ class Attrs(Mapping[str, Any]):
                 deciding.append(item)
         return _shared_set(tuple(deciding))
 
-    @functools.cached_property
+    @lazy
     def layout(self) -> Hashable:
         """What `typing` leaves out that an op's signature constrains: the other attributes' types, and strings."""
         return tuple([(name, _layout(value)) for name, value in self._values.items() if name[:1] != "_"])
 
-    @functools.cached_property
+    @lazy
     def callees(self) -> tuple[str, ...]:
         """The names of the functions that these attributes refer to."""
         lists = (value if type(value) is tuple else (value,) for value in self._values.values())
         references = [item for items in lists for item in items if type(item) is FuncRef]
         return tuple(name for reference in references for name in (reference.name, *reference.attrs.callees))
 
-    @functools.cached_property
+    @lazy
     def _bits(self) -> frozenset[tuple[str, object]]:
         return frozenset((name, _bits(value)) for name, value in self._values.items())
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 
 class Subject(Protocol):
@@ -31,6 +31,19 @@ def analysis(compute: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S,
         return result
 
     return cached
+
+
+class lazy(Generic[R]):
+    """`functools.cached_property` without the lock that it takes before Python 3.12, for very many small objects."""
+
+    def __init__(self, compute: Callable[[Any], R]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, instance: Any, owner: object = None) -> R:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self._name] = self._compute(instance)
+        return value
 
 
 @contextlib.contextmanager

@@ -26,6 +26,7 @@ __all__ = ["ancestors", "descendants", "in_order", "names", "users"]
 
 T = TypeVar("T")
 
+_FEW = 50  # nodes, for which NumPy's overhead outweighs the work that it saves
 CONTROL = -1  # the port and the slot of a control edge
 
 
@@ -76,6 +77,8 @@ def kinds(graph: Graph) -> Column[Node]:
 
     Each value is the first node of that kind. Even a huge graph has few.
     """
+    if len(graph) < _FEW:
+        return _intern(map(attrgetter("op", "attrs.typing"), graph.nodes), graph.nodes)
     fine = forms(graph)
     coarse = _intern(map(attrgetter("op", "attrs.typing"), fine.values), fine.values)
     return Column(coarse.values, coarse.ids[fine.ids])
@@ -212,6 +215,10 @@ def _index_edges(graph: Graph) -> Edges:
 def _intern(keys: Iterable[Hashable], items: Sequence[T]) -> Column[T]:
     """One pass that keeps only the distinct keys: a list of them all would set off the cycle collector."""
     first: dict[Hashable, int] = {}
+    if len(items) < _FEW:
+        alike = list(map(first.setdefault, keys, count()))
+        numbers = dict(zip(first.values(), count()))
+        return Column(list(map(items.__getitem__, numbers)), np.array(list(map(numbers.__getitem__, alike)), np.int32))
     first_alike = np.fromiter(map(first.setdefault, keys, count()), np.int32, len(items))
     number = np.empty(len(items), np.int32)
     number[list(first.values())] = np.arange(len(first))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from typing import NamedTuple
 
 import attrs
@@ -9,7 +10,7 @@ import numpy as np
 
 from passman import Context, Reason
 from passman.evaluation import Array
-from passman.ir import Body, DType, Editor, Node, directives, index, versions
+from passman.ir import Body, DType, Editor, Node, Tensor, directives, index, versions
 from passman.ir.traits import families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, sole_reader
@@ -104,9 +105,9 @@ def _fold(edit: Editor, layer: Node, weights: Constant, steps: list[_Step]) -> s
         is_scaled = (scale != 1).any()
         if is_scaled and weights.is_shared:
             return "a scaled copy of the weights would grow the model"
-        scaled = (weights.array * scale.reshape(shape)).astype(dtype) if is_scaled else None
+        scaled = _scaled(weights.array, scale.reshape(shape)) if is_scaled else None
         bias = shift.astype(dtype)
-    if not np.isfinite(bias).all() or (scaled is not None and not np.isfinite(scaled).all()):
+    if not np.isfinite(bias).all() or (scaled is not None and not np.isfinite(scaled.numpy()).all()):
         return "the result would not be finite"
 
     last, controls = steps[-1].node, dict.fromkeys([*weights.controls, *(c for step in steps for c in step.controls)])
@@ -119,6 +120,13 @@ def _fold(edit: Editor, layer: Node, weights: Constant, steps: list[_Step]) -> s
     for step in steps[:-1]:
         edit.remove(step.node)
     return None
+
+
+def _scaled(weights: Array, scale: Array) -> Tensor:
+    """The product goes straight into the tensor's bytes: one layer may be most of a model."""
+    buffer = io.BytesIO(bytes(weights.nbytes))
+    np.multiply(weights, scale, np.ndarray(weights.shape, weights.dtype, buffer.getbuffer()), casting="unsafe")
+    return Tensor(DType.of(weights.dtype), weights.shape, buffer.getvalue())
 
 
 def _steps_after(body: Body, layer: Node, channels: int) -> list[_Step]:

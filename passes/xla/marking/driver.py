@@ -11,7 +11,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from passman.ir import Body, DeviceName, Graph, Module, Node, calls, directives, index
+from passman.ir import Attrs, Body, DeviceName, Graph, Module, Node, calls, directives, index
 from passman.ir.caching import bulk_allocation
 from passman.ir.index import Column
 from passman.passes.xla import marks
@@ -59,6 +59,8 @@ class _Marker:
         self.judge = Compilability(module, policy.tensor_lists)
         self.spent, self.numbers = 0, itertools.count()
         self.alike: dict[Hashable, Clustering] = {}
+        self._seen: dict[int, int] = {}  # by the id of a set of attributes, the number of what clustering sees of it
+        self._numbers: dict[Attrs, int] = {}
 
     def mark(self, body: Body) -> tuple[Graph, list[str]]:
         """The marked graph, and the functions that it still runs outside XLA."""
@@ -78,7 +80,7 @@ class _Marker:
         """A model with a branch in each layer has hundreds of small functions that differ only in names and shapes."""
         if len(body.graph) > _SMALL_BODY or not self.policy.sees_only_structure:
             return self._cluster(body)
-        structure = _structure(body.graph)
+        structure = self._structure(body.graph)
         if len(self.devices) > 1:  # then it matters where its callers run
             placed = _placement(body, self.devices)
             structure = structure, tuple(placed.values), placed.ids.tobytes()
@@ -102,18 +104,20 @@ class _Marker:
         groups = dict.fromkeys(cluster[cluster != UNCLUSTERED].tolist())
         return {group: f"cluster_{next(self.numbers)}" for group in groups}
 
+    def _structure(self, graph: Graph) -> Hashable:
+        """All that clustering and placement see of a graph."""
+        ids = graph.ids
 
-def _structure(graph: Graph) -> Hashable:
-    """All that clustering and placement see of a graph."""
-    ids = graph.ids
+        def shape_of(node: Node) -> Hashable:
+            if (seen := self._seen.get(id(node.attrs))) is None:
+                seen = self._numbers.setdefault(node.attrs.without(*_UNSEEN), len(self._numbers))
+                self._seen[id(node.attrs)] = seen
+            inputs = [(ids[name], port) for name, port in node.inputs]
+            ties = tuple(map(ids.get, node.colocated_with)) if "_class" in node.attrs else ()
+            return node.op, seen, node.device.spelling, ties, *inputs, *map(ids.get, node.controls)
 
-    def shape_of(node: Node) -> Hashable:
-        inputs, controls = tuple((ids[name], port) for name, port in node.inputs), tuple(map(ids.get, node.controls))
-        ties = tuple(map(ids.get, node.colocated_with))
-        return node.op, node.attrs.without(*_UNSEEN), node.device, inputs, controls, ties
-
-    results = frozenset((ids[name], port) for each in graph.signatures.values() for name, port in each.outputs.values())
-    return tuple(map(shape_of, graph)), frozenset(map(ids.get, graph.feeds)), results
+        results = frozenset((ids[name], port) for s in graph.signatures.values() for name, port in s.outputs.values())
+        return tuple(map(shape_of, graph)), frozenset(map(ids.get, graph.feeds)), results
 
 
 def _run_outside(body: Body, cluster: index.Ids) -> list[str]:
