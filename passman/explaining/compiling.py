@@ -10,7 +10,8 @@ import attrs
 
 from passman.explaining.stages import MARKING, OUTLINING, VERSIONING, Event, Place, Stage, Topic, graph_of
 from passman.explaining.trails import Fate, Trail
-from passman.ir import Graph, Module, Node, analysis, calls, directives
+from passman.ir import Graph, Module, Node, Value, analysis, calls, directives
+from passman.ir.dataflow import loading
 from passman.remarks import Reason, Remark
 
 COMPILED = Reason("compiled", "it is compiled in XLA cluster {cluster}, of {size} nodes, by the call {call}")
@@ -67,7 +68,7 @@ class Judge:
         if events[-1].code != "clustered":
             return Outcome(events[-1])
         outlining = self.trail.last(OUTLINING)
-        if outlining and fate.node.op in ("Const", "Identity"):
+        if outlining and (fate.node.op in ("Const", "Identity") or _rearranges_constants(outlining.before, fate)):
             return Outcome(_event(outlining, LEFT_OUT))
         return Outcome(_event(None, UNMARKED, cluster=events[-1].remark.details["cluster"]))
 
@@ -153,6 +154,11 @@ def cluster_size(module: Module, function: str | None, cluster: str | None) -> i
 def mark_of(node: Node) -> str | None:
     name = node.attrs.get(directives.XLA_CLUSTER)
     return name if isinstance(name, str) and name else None
+
+
+def _rearranges_constants(module: Module, fate: Fate) -> bool:
+    function, name = fate.place
+    return name in graph_of(module, function) and loading.is_known(module.body(function), Value(name))
 
 
 def _through(marking: Stage, caller: str, outer: Outcome) -> Outcome:

@@ -104,7 +104,9 @@ class Explainer:
         """The copies of a node, the one that matters most first. A function that two versions share counts once."""
         if len(fates := trail.follow(place)) == 1:
             return fates
-        fates.sort(key=lambda f: (f.is_aside, f.is_removed, -self.timings.seconds(f, trail), bool(f.place[0])))
+        fates.sort(
+            key=lambda f: (f.is_aside, f.is_removed, -self.timings.seconds(f, trail), not f.end, bool(f.place[0]))
+        )
         in_variants = {fate.place for fate in fates if not (fate.is_aside or fate.end)}
         return [fate for fate in fates if not (fate.is_portable and fate.place in in_variants)]
 
