@@ -104,17 +104,14 @@ def update_difference(
 
     Adam moves a weight by about the learning rate however small its gradient, so rounding decides the direction where
     that is near zero. If this holds for the whole variable, `jitter` is large; if for a few elements, they may stray.
-    A gradient may also cancel to exactly zero in one order of summing alone. Then the `usual` update sets the scale.
+    Where a gradient cancels, the update is zero or all jitter and so no scale. Then the step's `usual` one stands in.
     """
     if not is_inexact(expected) or len({(array.dtype, array.shape) for array in (actual, expected, start)}) > 1:
         return difference(actual, expected, tolerance)
     errors, moves = distances(actual, expected), distances(expected, start)
     update, moved = largest(moves), np.count_nonzero(moves)
-    allowed = (
-        math.sqrt(tolerance) * (update or usual)
-        + 4 * epsilon(expected.dtype) * largest(expected)
-        + _JITTER_FACTOR * jitter
-    )
+    scale = max(update, usual) if _JITTER_FACTOR * jitter >= update else update
+    allowed = math.sqrt(tolerance) * scale + 4 * epsilon(expected.dtype) * largest(expected) + _JITTER_FACTOR * jitter
     may_stray = max(_STRAY_FRACTION * moved, 1 if moved >= 8 else 0)
     if np.count_nonzero(errors > allowed) <= may_stray and errors.max(initial=0) <= allowed + 2 * update:
         return None

@@ -78,6 +78,13 @@ def test_a_few_flipped_updates_pass_but_a_lost_one_does_not():
     assert update_difference(start - 1e-4, expected, start, 1e-4, 1e-4) is None
 
 
+def test_an_update_that_is_all_jitter_is_judged_by_the_steps_usual_one():
+    start, expected, actual = (np.full(4, value, np.float32) for value in (0, 4e-31, 1e-29))
+    assert update_difference(actual, expected, start, 3e-31, 1e-4, usual=1e-5) is None
+    assert update_difference(actual, expected, start, 1e-35, 1e-4, usual=1e-5)
+    assert update_difference(start + 1e-5, expected, start, 3e-31, 1e-4, usual=1e-5)
+
+
 def test_pairing_sees_through_drift_and_calls_equals_a_tie():
     random = np.random.default_rng(0)
     for _ in range(20):
