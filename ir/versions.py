@@ -10,7 +10,7 @@ The entry and the dispatcher implement one interface. All these functions have n
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -19,11 +19,9 @@ from passman.ir.attributes import Attrs, FuncRef
 from passman.ir.caching import analysis
 from passman.ir.editor import Editor
 from passman.ir.graph import Node
+from passman.ir.inference import Inference, infer_step
 from passman.ir.module import Function, Module
 from passman.ir.types import Shape
-
-if TYPE_CHECKING:
-    from passman.ir.inference import Inference
 
 PREFIX = "passman_"
 INTERFACE, PREFERRED_DEVICE = directives.INTERFACE[0], directives.PREFERRED_DEVICE[0]
@@ -114,8 +112,6 @@ def as_run(module: Module) -> Module:
     """The module with the variants that its step runs in the place of their entries, for a simulator to price."""
     if not versions(module):
         return module
-    from passman.ir.inference import infer_step  # it imports Numba
-
     entries = {}
     for call, facts in _entry_calls(infer_step(module, unknown_dim=1)):
         entry, shapes = module.functions[call.attrs["f"].name], [fact.shape for fact in facts.inputs(call)]

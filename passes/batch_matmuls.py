@@ -11,6 +11,7 @@ import attrs
 from passman import Context, Pass, Reason, option
 from passman.ir import Body, DType, Editor, Module, Node, Value, analysis, directives, index, sequencing
 from passman.ir.dataflow import copies
+from passman.ir.rounding import before_amplifiers
 from passman.ir.traits import families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, predecessors, sole_reader
@@ -213,8 +214,6 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
 @analysis
 def _free(body: Body) -> index.Mask:
     """The nodes that do plain arithmetic in full precision, with nothing to tie them to their place."""
-    from passman.ir.rounding import before_amplifiers  # it imports Numba
-
     graph, edges = body.graph, index.edges(body.graph)
     free = index.forms(graph).map(
         lambda node: node.attrs.get("T") in (DType.FLOAT32, DType.FLOAT64) and not directives.of(node)

@@ -13,6 +13,7 @@ from passman.ir.dataflow.frames import in_loop
 from passman.ir.dataflow.guards import UNKNOWN_PORT, guards
 from passman.ir.errors import suggest
 from passman.ir.formats import trimming
+from passman.ir.inference import infer_step
 from passman.ir.traits import families
 from passman.passes.inline import Inline
 from passman.passes.prune import Prune
@@ -187,8 +188,6 @@ def _has_one_output(module: Module, value: Value) -> bool:
 
 
 def _usual_shapes(module: Module, inputs: Mapping[str, Value]) -> dict[str, Shape]:
-    from passman.ir.inference import infer_step  # it needs Numba, which listing the passes must not
-
     return {key: infer_step(module).type(value).shape for key, value in inputs.items()}
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -12,9 +11,8 @@ from passman import Context, Pass, Reason, Remark, option
 from passman.ir import Body, Graph, Module, calls, directives, index
 from passman.passes.xla import must_compile, without_xla_clusters, xla_cluster
 from passman.passes.xla.callers import called, callers_first
-
-if TYPE_CHECKING:
-    from passman.passes.xla.encapsulation.outlining import Call
+from passman.passes.xla.encapsulation import bodies, outlining, recompiling, splitting
+from passman.passes.xla.encapsulation.outlining import Call
 
 COMPILED = Reason("compiled", "is compiled in the call {call}, which runs {callee} for {cluster}")
 
@@ -30,8 +28,6 @@ class Encapsulate(Pass):
     def run(self, module: Module, context: Context) -> Module:
         if not any(map(_has_marks, module.bodies())):
             return module
-        from passman.passes.xla.encapsulation import bodies, outlining, recompiling, splitting  # these import Numba
-
         library, graphs = bodies.Bodies(module), dict[str | None, Graph]()
         interpreted = _roots(module)
         for body in callers_first(module):

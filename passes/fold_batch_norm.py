@@ -10,7 +10,7 @@ import numpy as np
 
 from passman import Context, Reason
 from passman.evaluation import Array
-from passman.ir import Body, DType, Editor, Node, Tensor, directives, index, versions
+from passman.ir import Body, DType, Editor, Node, Tensor, directives, index, rounding, versions
 from passman.ir.traits import families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of, sole_reader
@@ -84,8 +84,6 @@ def _loses_nan(body: Body, layer: Node, steps: list[_Step]) -> str | None:
 
 def _rounding_shows(body: Body, steps: list[_Step]) -> str | None:
     """The folded layer rounds otherwise. A large shift that is scaled before it cancels loses digits."""
-    from passman.ir import rounding  # it imports Numba
-
     if rounding.before_amplifiers(body)[body.graph.ids[steps[-1].node.name]]:
         return "a later op may amplify a change in its last bit"
     largest: Array | float = 0.0

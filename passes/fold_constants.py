@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import attrs
 
 from passman import Context, Reason, option
 from passman.evaluation import Array, can_evaluate, evaluate
 from passman.ir import Body, DType, Editor, Node, Tensor, calls, directives, index, sequencing, traits, versions
+from passman.ir.inference import Inference, infer
+from passman.ir.rounding import before_amplifiers
 from passman.ir.traits import Trait, families
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import sole_reader
 from passman.passes.rewriting.folding import FoldingPass, is_huge_and_compact, tensor_of
-
-if TYPE_CHECKING:
-    from passman.ir.inference import Inference
 
 FOLDED = Reason("folded", "this {op} became a constant")
 TAKEN = Reason("branch-taken", "this {op} always runs {branch}, so it became a call")
@@ -32,8 +29,6 @@ class FoldConstants(FoldingPass):
     max_growth: int = option(1024, "the most bytes by which folding one node may grow the model")
 
     def edit(self, edit: Editor, context: Context) -> None:
-        from passman.ir.inference import infer  # it imports Numba
-
         body = edit.body
         if hazards.is_generic(body):
             return
@@ -96,8 +91,6 @@ def _may_fold(body: Body, node: Node) -> bool:
 
 
 def _rounding_shows(body: Body, node: Node) -> bool:
-    from passman.ir.rounding import before_amplifiers  # it imports Numba
-
     dtype = body.dtype(node.output())
     rounds = traits.has(node.op, Trait.ROUNDS) and not traits.has(node.op, Trait.IEEE) and dtype and dtype.is_float
     return bool(rounds and before_amplifiers(body)[body.graph.ids[node.name]])

@@ -10,6 +10,7 @@ import attrs
 from passman import Context, Pass, option
 from passman.ir import Module
 from passman.passes.xla.marking import reasons
+from passman.passes.xla.marking.driver import mark
 from passman.passes.xla.marking.policy import LEAST, Policy
 
 
@@ -46,8 +47,6 @@ class MarkForCompilation(Pass):
         if self.jit == "off":
             context.remark(reasons.JIT_OFF)
             return module
-        from passman.passes.xla.marking.driver import mark  # it imports Numba
-
         return mark(module, self._policy(), context.cluster.device_names, context.remark_lazily)
 
     def _policy(self) -> Policy:

@@ -23,7 +23,7 @@ class PlaceByCost(Pass):
         cluster = context.cluster
         if self.only_if_needed and not (cluster.is_described and any(d.memory_bytes for d in cluster.devices)):
             return module
-        from passman.passes.placing.driver import Driver  # it imports Numba
+        from passman.passes.placing.driver import Driver  # it is slow to import
 
         driver = Driver(context, self.effort)
         if self.only_if_needed and not driver.overfull(module):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -11,9 +10,8 @@ from passman import Context, Pass, Reason, option, registry
 from passman.implementations import Implementation
 from passman.ir import Body, Editor, Module, Node, calls, directives, index
 from passman.ir.dataflow import loading
-
-if TYPE_CHECKING:
-    from passman.ir.inference import Inference
+from passman.ir.inference import Inference, infer
+from passman.passes.by_cost import trials
 
 REPLACED = Reason(
     "cheaper-implementation", "it became {name}: predicted {after:.3g} ms, against {before:.3g} as it was"
@@ -33,8 +31,6 @@ class SelectByCost(Pass):
     margin: float = option(0.1, "the fraction of an op's time that another implementation must save")
 
     def run(self, module: Module, context: Context) -> Module:
-        from passman.passes.by_cost import trials  # it imports Numba
-
         for name in self.skip:
             registry.find(name, "implementation", registry.IMPLEMENTATIONS)
         names = [name for name in self.only or registry.plugins(registry.IMPLEMENTATIONS) if name not in self.skip]
@@ -82,8 +78,6 @@ class _Chooser:
         return [name for name, offer in self.offered.items() if not offer.ops.isdisjoint(names)]
 
     def price(self, body: Body, node: Node, in_step: Inference, compiled: bool) -> list[_Bid]:
-        from passman.passes.by_cost import trials
-
         if not all(body.type(value).dtype for value in (*node.inputs, node.output())):
             return []
         original, bids = trials.isolated(body, node, in_step, compiled), []
@@ -98,8 +92,6 @@ class _Chooser:
         return sorted(bids, key=lambda bid: bid.after)
 
     def choose(self, edit: Editor, node: Node, bids: list[_Bid], compiled: bool) -> None:
-        from passman.passes.by_cost import trials
-
         context, is_open = self.context.inside(edit.body.name), True
         for bid in (bid for bid in bids if bid.outputs >= _outputs_in_use(edit.body, node)):
             is_cheaper = is_open and bid.after < (1 - self.margin) * bid.before
@@ -126,8 +118,6 @@ def _load(names: list[str], context: Context, is_asked_for: bool) -> dict[str, I
 
 
 def _constant_inputs(body: Body, node: Node) -> tuple[bool, ...]:
-    from passman.ir.inference import infer
-
     return tuple(infer(body).fact(value).value is not None or loading.is_known(body, value) for value in node.inputs)
 
 

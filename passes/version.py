@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import attrs
 
 from passman import Context, Pass, Reason, Remark, option
 from passman.ir import Module, Step, calls, index, versions
 from passman.ir.workload import focused, workload
-from passman.passes.versions import NoVariant
+from passman.passes.versions import NoVariant, regions
+from passman.passes.versions.assembling import Assembly
+from passman.passes.versions.flags import Flagger
+from passman.passes.versions.regions import Region
 from passman.pipelines import Sequence, pipeline
 from passman.pipelines.combinators import Group
-
-if TYPE_CHECKING:
-    from passman.passes.versions.assembling import Assembly
-    from passman.passes.versions.regions import Region
 
 MADE = Reason("variant", "{step} has a variant of its own")
 OPEN = Reason(
@@ -50,8 +49,6 @@ class Version(Group):
             return module
         if self.only_loops and not any(index.is_op(body.graph, calls.WHILES).any() for body in module.bodies()):
             return module
-        from passman.passes.versions import regions  # it imports Numba
-
         result, pending = versions.without_versions(module), []
         for step in workload(module).steps:
             if step.is_static:
@@ -70,8 +67,6 @@ class Version(Group):
         return result
 
     def _version(self, module: Module, region: Region, served: list[Step], context: Context) -> Module:
-        from passman.passes.versions.assembling import Assembly
-
         assembly, kept = Assembly(module, region, len(served)), []
         for step in served:
             try:
@@ -89,8 +84,6 @@ class Version(Group):
         return assembly.assembled(kept) if kept else module
 
     def _optimise(self, specialised: Module, context: Context) -> Module:
-        from passman.passes.versions.flags import Flagger
-
         flagger = Flagger(context.run(pipeline(_SPECIALISE), specialised))
         checked = context.run(pipeline(_TIDY_CHECKS), flagger.run())
         context.remark_lazily(lambda: flagger.remarks)
@@ -114,8 +107,6 @@ class Version(Group):
 
 
 def _runs(region: Region, module: Module) -> bool:
-    from passman.passes.versions import regions
-
     body = regions.working_body(module).body
     return body.name == region.body.name and bool(regions.in_step(body)[region.is_member].all())
 

@@ -11,6 +11,7 @@ import numpy.typing as npt
 from passman.ir import DType, Editor, Node, Tensor, TensorType, Value
 from passman.ir.dataflow import loading
 from passman.ir.editor import Operand
+from passman.ir.inference import infer
 
 __all__ = ["Implementation", "Site", "implementation"]
 
@@ -31,8 +32,6 @@ class Site:
 
     def known(self, value: Value) -> npt.NDArray[Any] | None:
         """The value of an input, if it is constant."""
-        from passman.ir.inference import infer
-
         return infer(self.edit.body).constant(value)
 
     def is_constant(self, value: Value) -> bool:

@@ -77,6 +77,6 @@ class _Displayed(Result):
 def _without_stale_shapes(module: ir.Module) -> ir.Module:
     if not module.functions and "_output_shapes" not in index.attribute_names(module.graph):
         return module
-    from passman.ir import stale  # it imports Numba
+    from passman.ir import stale  # it is slow to import
 
     return stale.trusted(module)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from passman.ir import Body, Value
+from passman.ir import Body, Value, rounding
 
 
 def may_round_otherwise(body: Body, value: Value) -> bool:
     """Whether no later op can amplify a change in the last bits of a value."""
-    from passman.ir import rounding  # it imports Numba
-
     return not rounding.before_amplifiers(body)[body.graph.ids[value.node]]

@@ -1,4 +1,4 @@
-"""XLA clustering. This module offers the marks, and imports none of the analyses, which need Numba.
+"""XLA clustering. This module offers the marks.
 
 The work:
     marking         `mark-for-compilation`: TensorFlow's rules for what may be compiled together

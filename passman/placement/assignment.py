@@ -11,7 +11,7 @@ import numpy as np
 from passman import ir
 from passman.ir import index
 from passman.ir.calls import PARTITIONED_CALLS
-from passman.placement import conflicts
+from passman.placement import conflicts, kernels
 from passman.placement.chains import Chains
 from passman.placement.groups import Groups, pinned_kinds
 from passman.placement.inspection import constrain
@@ -85,8 +85,6 @@ def _first_choice(
 
 @ir.analysis
 def solve(body: ir.Body, target: Target, site: CallSite) -> Solution:
-    from passman.placement import kernels
-
     layout = lay_out(body.module, body.graph)
     groups, inner_conflicts = constrain(body, layout, target, dict(site.resources))
     group = groups.roots()

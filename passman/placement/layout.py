@@ -10,6 +10,7 @@ import numpy as np
 from passman import ir
 from passman.ir import index
 from passman.ir.traits import families
+from passman.placement import kernels
 from passman.placement.traits import inspected_callee
 
 
@@ -59,8 +60,6 @@ def lay_out(module: ir.Module, graph: ir.Graph) -> Layout:
 
 
 def _import_order(graph: ir.Graph) -> index.Ids:
-    from passman.placement import kernels
-
     return kernels.import_order(index.edges(graph), index.is_op(graph, families.BACK_EDGES))
 
 

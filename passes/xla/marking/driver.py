@@ -23,6 +23,7 @@ from passman.passes.xla.marking.compilability import Compilability
 from passman.passes.xla.marking.declustering import add_clones, decluster
 from passman.passes.xla.marking.explanations import explain
 from passman.passes.xla.marking.policy import Policy
+from passman.placement import place
 from passman.remarks import Reason, Remark
 
 RemarkSink: TypeAlias = Callable[[Callable[[], Iterable[Remark]]], None]
@@ -135,8 +136,6 @@ def _placement(body: Body, devices: Sequence[DeviceName]) -> Column[DeviceName]:
     written = index.devices(body.graph)
     if all(device.is_full for device in written.values):
         return written
-    from passman.placement import place
-
     return place(body, tuple(devices), lenient=True).device
 
 

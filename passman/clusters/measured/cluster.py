@@ -70,7 +70,7 @@ class MeasuredCluster(Cluster):
 
     @property
     def estimator(self) -> Cluster:
-        from passman.clusters.virtual import VirtualCluster  # it brings in Numba
+        from passman.clusters.virtual import VirtualCluster  # it is slow to import
 
         if self._estimator is None or self._estimator.settings != self.settings:
             self._estimator = VirtualCluster(map(str, self.device_names), settings=self.settings)

@@ -10,10 +10,12 @@ import numpy as np
 
 from passman.clusters.base import Cluster, ClusterError, Device, Settings
 from passman.clusters.cost import Cost
+from passman.clusters.virtual import flattening, simulation, timeline
 from passman.clusters.virtual.estimator import OpEstimator
 from passman.clusters.virtual.hardware import Hardware
 from passman.clusters.virtual.policies import POLICIES, ReadyPolicy, named_policy
 from passman.ir import Module, Shape, versions
+from passman.ir.inference import infer_step
 from passman.ir.workload import Step, current_step, focused
 from passman.placement import PlacementError
 from passman.placement.refusals import refusals
@@ -52,9 +54,6 @@ class VirtualCluster(Cluster):
         )
 
     def run(self, module: Module) -> Cost:
-        from passman.clusters.virtual import flattening, simulation, timeline  # they import Numba
-        from passman.ir.inference import infer_step
-
         if self.is_described and (conflicts := refusals(module, self.device_names)):
             raise ClusterError(str(PlacementError(conflicts)))
         step = current_step(module)
