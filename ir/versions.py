@@ -53,7 +53,6 @@ class Variant:
 
 @attrs.frozen
 class Versions:
-    interface: str
     entry: str
     portable: str
     dispatcher: str | None  # saving a loaded model again leaves it out
@@ -71,7 +70,7 @@ def versions(module: Module) -> Mapping[str, Versions]:
         if len(called) == 1:
             nodes = module.functions[dispatcher].graph if dispatcher else ()
             variants = tuple(Variant.of(node) for node in nodes if _STEP in node.attrs)
-            found[entry.name] = Versions(_interface(entry), entry.name, called[0], dispatcher, variants)
+            found[entry.name] = Versions(entry.name, called[0], dispatcher, variants)
     return found
 
 
@@ -100,8 +99,8 @@ def without_versions(module: Module) -> Module:
             if (callee := calls.callee(module, call)) and callee.name in found and "f" in call.attrs:
                 portable = module.functions[found[callee.name].portable]
                 edit.update(call, attrs=_aimed_at(portable, call.attrs.without("_output_shapes")))
-                for source in (edit.node(value) for value in call.inputs if directives.KEEP in edit.node(value).attrs):
-                    edit.update(source, attrs=source.attrs.without(directives.KEEP))
+                for source in (edit.node(value) for value in call.inputs if value.node.startswith(f"{call.name}/")):
+                    edit.update(source, attrs=source.attrs.without(directives.KEEP))  # see `versions.weights`
 
     plain = module.rewrite(retarget)
     return plain.without_functions(parts(module) - calls.live_functions(plain))
@@ -113,19 +112,19 @@ def as_run(module: Module) -> Module:
     if not versions(module):
         return module
     entries = {}
-    for call, facts in _entry_calls(infer_step(module, unknown_dim=1)):
-        entry, shapes = module.functions[call.attrs["f"].name], [fact.shape for fact in facts.inputs(call)]
+    for call, name, facts in _entry_calls(infer_step(module, unknown_dim=1)):
+        entry, shapes = module.functions[name], [fact.shape for fact in facts.inputs(call)]
         fitting = (v for v in versions(module)[entry.name].variants if all(map(Shape.is_compatible, v.shapes, shapes)))
         if variant := next(fitting, None):
             entries[entry.name] = _calling(entry, module.functions[variant.function])
     return module.with_functions(entries.values())
 
 
-def _entry_calls(facts: Inference) -> Iterator[tuple[Node, Inference]]:
+def _entry_calls(facts: Inference) -> Iterator[tuple[Node, str, Inference]]:
     module = facts.body.module
     for call in calls.sites(facts.body):
         if (callee := calls.callee(module, call)) and callee.name in versions(module):
-            yield call, facts
+            yield call, callee.name, facts
         elif callee and (inner := facts.callee(call, callee.name)):
             yield from _entry_calls(inner)
 

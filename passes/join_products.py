@@ -14,12 +14,12 @@ from passman import BodyPass, Context, Reason
 from passman.ir import Editor
 from passman.ir.dataflow import loading
 from passman.passes.layers.views import dims, is_static, loaded
-from passman.passes.rewriting.rounding import may_round_otherwise
+from passman.passes.rewriting.rounding import can_change_rounding
 from passman.patterns import Match, matches, op, value
 
 JOINED = Reason("products-joined", "it does the work of {count} MatMuls that share their left operand")
 
-_WEIGHTS = value("weights").where(loading.is_known).where(is_static)
+_WEIGHTS = value("weights").where(loading.is_foldable).where(is_static)
 _PRODUCT = op("MatMul", value("x").typed("float32").where(is_static), _WEIGHTS, transpose_a=False, transpose_b=False)
 
 
@@ -29,7 +29,7 @@ class JoinProducts(BodyPass):
 
     def edit(self, edit: Editor, context: Context) -> None:
         siblings = defaultdict[object, list[Match]](list)
-        for match in matches(edit, _PRODUCT.where(is_static).where(may_round_otherwise)):
+        for match in matches(edit, _PRODUCT.where(is_static).where(can_change_rounding)):
             if not match.root.controls and dims(match, match["x"])[1:] == dims(match, match["weights"])[:1]:
                 siblings[match["x"], match.root.device].append(match)
         for group in (group for group in siblings.values() if len(group) > 1):

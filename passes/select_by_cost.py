@@ -118,7 +118,7 @@ def _load(names: list[str], context: Context, is_asked_for: bool) -> dict[str, I
 
 
 def _constant_inputs(body: Body, node: Node) -> tuple[bool, ...]:
-    return tuple(infer(body).fact(value).value is not None or loading.is_known(body, value) for value in node.inputs)
+    return tuple(infer(body).fact(value).value is not None or loading.is_foldable(body, value) for value in node.inputs)
 
 
 def _outputs_in_use(body: Body, node: Node) -> int:

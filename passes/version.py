@@ -49,7 +49,7 @@ class Version(Group):
             return module
         if self.only_loops and not any(index.is_op(body.graph, calls.WHILES).any() for body in module.bodies()):
             return module
-        result, pending = versions.without_versions(module), []
+        result, pending = DropVersions().run(module, context), []
         for step in workload(module).steps:
             if step.is_static:
                 pending.append(step)
@@ -92,7 +92,7 @@ class Version(Group):
         return optimised
 
     def _check_gain(self, assembly: Assembly, step: Step, variant: Module, count: int, context: Context) -> None:
-        """With one shape, a guard around this pass measures the same thing, so that an estimate is enough."""
+        """Raise `NoVariant` unless the variant is cheaper. A lone one is only estimated: the guard will measure it."""
         is_measured = count > 1 and context.cluster.estimator is not context.cluster
         if self.margin is None and not is_measured:
             return
@@ -107,7 +107,7 @@ class Version(Group):
 
 
 def _runs(region: Region, module: Module) -> bool:
-    body = regions.working_body(module).body
+    body = regions.main_body_facts(module).body
     return body.name == region.body.name and bool(regions.in_step(body)[region.is_member].all())
 
 

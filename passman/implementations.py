@@ -36,7 +36,7 @@ class Site:
 
     def is_constant(self, value: Value) -> bool:
         """Whether an input is a constant, or is rearranged from constants when the model is loaded."""
-        return self.known(value) is not None or loading.is_known(self.edit.body, value)
+        return self.known(value) is not None or loading.is_foldable(self.edit.body, value)
 
     def add(self, op: str, /, *inputs: Operand, **attributes: Any) -> Value:
         """Add a node beside the original: on its device, in its XLA cluster, and after what it waits for."""

@@ -35,7 +35,7 @@ def used_outputs(body: Body, n: int, runs: index.Mask) -> frozenset[int] | None:
     return frozenset(edges.port[out[runs[edges.target[out]]]].tolist()) - {index.CONTROL}
 
 
-def carried(condition: Body, body: Body, outputs: frozenset[int] | None) -> frozenset[int]:
+def live_loop_variables(condition: Body, body: Body, outputs: frozenset[int] | None) -> frozenset[int]:
     """The loop variables that the condition, the effects and these outputs depend on."""
     assert body.function
     every = frozenset(range(len(body.function.params)))

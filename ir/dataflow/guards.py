@@ -49,6 +49,8 @@ class Guards:
         return [value, *(each for each in earlier if not copies.may_be_reference(self.body, self.graph[each]))][-1]
 
     def _joint(self, node: Node) -> Guard:
+        if node.op == "ControlTrigger":  # it runs even if its inputs are dead
+            return frozenset()
         return frozenset[Side]().union(*map(self.of_value, node.inputs), *map(self.of_node, node.controls))
 
     def _merged(self, merge: Node) -> Guard:

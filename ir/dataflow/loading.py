@@ -11,7 +11,7 @@ from passman.ir.module import Body
 _KEEP_THE_SIZE = frozenset({"Const", "ConcatV2", "Identity", "Reshape", "Transpose"})
 
 
-def is_known(body: Body, value: Value) -> bool:
+def is_foldable(body: Body, value: Value) -> bool:
     """Whether a value is a constant, or only rearranges constants."""
     return bool(_known(body)[body.graph.ids[value.node]])
 

@@ -11,8 +11,8 @@ from passman.ir.rounding.amplifiers import (
     Check,
     amplifiers,
     before_amplifiers,
-    is_watched,
+    feeds_amplifier,
     must_be_exact,
 )
 
-__all__ = ["LIMIT", "Amplifier", "Check", "amplifiers", "before_amplifiers", "is_watched", "must_be_exact"]
+__all__ = ["LIMIT", "Amplifier", "Check", "amplifiers", "before_amplifiers", "feeds_amplifier", "must_be_exact"]

@@ -15,13 +15,14 @@ from passman.ir.graph import Graph, Node
 from passman.ir.index import Ids, Mask
 from passman.ir.inference import Inference, infer
 from passman.ir.module import Body, Module
-from passman.ir.rounding.errors import Difference, Errors
+from passman.ir.rounding.errors import Cancellation, Errors
 from passman.ir.traits import Trait, families
 
 # The most by which an error may grow unnoticed: the last bit of a float32 then comes to about 1e-4.
 LIMIT = 2.0**10
 # A check of more thresholds, or of more rankings, than this would fail on too many ordinary requests.
 _MOST_THRESHOLDS, _MOST_RANKINGS = 256, 1024
+_LARGE_GAIN = 16  # a smaller factor is covered by the slack in the check of the difference itself
 _CHECKABLE_STEPS = families.COMPARISONS | families.ROUNDINGS | {"Sign", "Cast"}
 
 
@@ -36,14 +37,14 @@ class Check(enum.Enum):
     KEEPS_DIGITS = "the difference is not far smaller than large operands"
     NOT_NEAR_ZERO = "the difference is not far smaller than its operands"
     QUOTIENT_KEEPS_DIGITS = "the divisor is not far smaller than what was subtracted"
-    VARIES = "the variance is not far smaller than the squared mean"
+    VARIANCE_NOT_TINY = "the variance is not far smaller than the squared mean"
 
 
 @attrs.frozen
 class Amplifier:
     node: Node
     check: Check | None  # None if nothing short of TensorFlow's own rounding will do
-    difference: Difference | None = None  # the cancellation that it amplifies
+    difference: Cancellation | None = None  # the cancellation that it amplifies
     # Whether ordinary input may fail the check: on raw features, a tie or a large offset is no accident.
     fails_on_raw_input: bool = False
     fails_often: bool = False
@@ -68,7 +69,7 @@ def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Ids:
     Only those that are `checkable` can be. One that reads little more than raw input is cheaper to leave alone.
     """
     graph, found = facts.body.graph, list[int]()
-    is_call = index.kinds(graph).map(lambda node: bool(node.attrs.callees))
+    is_call = index.kinds(graph).map(lambda node: bool(calls.callees(facts.body.module, node)))
     after_layer = _after_layers(graph) | sequencing.downstream(graph, is_call)
     for name, at_node in amplifiers(facts).items():
         n = graph.ids[name]
@@ -86,10 +87,10 @@ def before_amplifiers(body: Body, only_likely: bool = False) -> Mask:
     """
     if versions.is_speculative(body.module):
         return np.zeros(len(body.graph), np.bool_)
-    return np.ones(len(body.graph), np.bool_) if is_watched(body, only_likely) else _before_own(body, only_likely)
+    return np.ones(len(body.graph), np.bool_) if feeds_amplifier(body, only_likely) else _before_own(body, only_likely)
 
 
-def is_watched(body: Body, only_likely: bool = False) -> bool:
+def feeds_amplifier(body: Body, only_likely: bool = False) -> bool:
     """Whether this is a function whose results may reach an amplifier."""
     return body.name is not None and body.name in _watched(body.module, only_likely)
 
@@ -144,14 +145,14 @@ def _at(node: Node, errors: Errors) -> Iterator[Amplifier]:
         return
     if node.op in families.BATCH_NORMS:
         yield from _batch_norm(node, errors)
-    elif op.flags & Trait.RANKS:
+    elif op.flags & Trait.ARG_EXTREMUM:
         yield from _ranking(node, errors)
     elif all(errors[value].is_exact for value in node.inputs):
-        if op.flags & Trait.STEPS and op.flags & Trait.ROUNDS:  # it rounds a quotient of its own
+        if op.flags & Trait.DISCONTINUOUS and op.flags & Trait.ROUNDS:  # it rounds a quotient of its own
             yield Amplifier(node, None)
     elif node.op in families.FINITENESS_TESTS:
         yield Amplifier(node, Check.FINITE, fails_on_raw_input=node.op.startswith("Is"))
-    elif op.flags & Trait.STEPS:
+    elif op.flags & Trait.DISCONTINUOUS:
         yield from _step(node, errors)
     elif op.flags & Trait.CONTINUOUS:
         yield from _slopes(node, errors)
@@ -171,7 +172,7 @@ def _in_callee(call: Node, name: str, callee: Inference | None) -> Amplifier | N
 
 def _batch_norm(node: Node, errors: Errors) -> Iterator[Amplifier]:
     if node.attrs.get("is_training", True):
-        yield Amplifier(node, Check.VARIES)
+        yield Amplifier(node, Check.VARIANCE_NOT_TINY)
         return
     scale, _, mean, variance = map(errors.constant, node.inputs[1:])
     if scale is not None and mean is not None and variance is not None:
@@ -194,7 +195,7 @@ def _ranking(node: Node, errors: Errors) -> Iterator[Amplifier]:
 
 def _step(node: Node, errors: Errors) -> Iterator[Amplifier]:
     if node.op == "Cast" and errors.holds_floats(node.output()):
-        return
+        return  # at worst, the last bit of the new type differs
     check = Check.OFF_THRESHOLD if node.op in _CHECKABLE_STEPS else None
     size = errors.facts.type(node.output()).shape.size
     yield Amplifier(
@@ -220,11 +221,11 @@ def _is_polynomial(node: Node, errors: Errors) -> bool:
     return exponent is not None and bool(((exponent >= 0) & (exponent == np.floor(exponent))).all())
 
 
-def _check_near_zero(difference: Difference, errors: Errors) -> Check | None:
+def _check_near_zero(difference: Cancellation, errors: Errors) -> Check | None:
     """A variance is rarely near zero. One minus a probability often is, and so is some element of a large tensor."""
     if total := difference.total:
         shapes = {errors.facts.type(value).shape for value in (total.inputs[0], difference.node.output())}
-        return Check.VARIES if len(shapes) == 1 else None
+        return Check.VARIANCE_NOT_TINY if len(shapes) == 1 else None
     operands = difference.node.inputs
     is_of_norms = any(errors[value].is_relative and errors[value].is_non_negative for value in operands)
     is_of_means = all(map(errors.is_reduced, operands))
@@ -234,7 +235,7 @@ def _check_near_zero(difference: Difference, errors: Errors) -> Check | None:
 def _cancellations(node: Node, errors: Errors) -> Iterator[Amplifier]:
     """A difference keeps the error of its operands, which shows if they are large, or once it is scaled up."""
     difference, first = errors[node.output()].difference, errors[node.inputs[0]].difference
-    if difference and (difference.node is node or (node.op in ("Mul", "RealDiv") and difference.gain > 16)):
+    if difference and (difference.node is node or (node.op in ("Mul", "RealDiv") and difference.gain > _LARGE_GAIN)):
         bounds = [size for size in map(errors.bound, difference.node.inputs) if size is not None]
         if not bounds or min(bounds) * difference.gain > LIMIT:
             has_offset = any(errors.constant(value) is not None for value in difference.node.inputs)

@@ -21,7 +21,7 @@ _HOLD_FLOATS = frozenset({DType.VARIANT, DType.COMPLEX64, DType.COMPLEX128, None
 
 
 @attrs.frozen
-class Difference:
+class Cancellation:
     """A subtraction whose operands may cancel, and what has been done to its result since."""
 
     node: Node
@@ -38,7 +38,7 @@ class Error:
     is_exact: bool = False
     is_relative: bool = False  # small beside every element
     is_non_negative: bool = False  # of the value itself
-    difference: Difference | None = None
+    difference: Cancellation | None = None
 
 
 _ANY = Error()
@@ -164,7 +164,7 @@ class Errors:
         arrays = (array for array in map(self.constant, operands) if array is not None)
         return max((float(array.min()) for array in arrays), default=-np.inf)
 
-    def _difference(self, node: Node, operands: Sequence[Value], errors: Sequence[Error]) -> Difference | None:
+    def _difference(self, node: Node, operands: Sequence[Value], errors: Sequence[Error]) -> Cancellation | None:
         """The subtraction whose error this node's result still shows."""
         varying = {value: error for value, error in zip(operands, errors, strict=True) if self.constant(value) is None}
         earlier = next(iter(varying.values())).difference if len(varying) == 1 else None
@@ -173,10 +173,10 @@ class Errors:
             if floor >= 0 and (floor < 1 or earlier.is_squared):
                 return attrs.evolve(earlier, epsilon=earlier.epsilon + floor / earlier.gain)
         if self.cancels(node) and not (node.op in ADDITIONS and all(error.is_non_negative for error in errors)):
-            return Difference(node, is_squared=self._squares(node))
+            return Cancellation(node, is_squared=self._squares(node))
         return earlier and self._followed(node, earlier)
 
-    def _followed(self, node: Node, difference: Difference) -> Difference | None:
+    def _followed(self, node: Node, difference: Cancellation) -> Cancellation | None:
         if self._squares(node):
             return attrs.evolve(difference, is_squared=True)
         if node.op in ("Mean", "Sum") and difference.is_squared:
@@ -184,7 +184,7 @@ class Errors:
         if node.op in ("Mul", "RealDiv"):
             gain = self.gain(node)
             return attrs.evolve(difference, gain=difference.gain * gain) if gain else None
-        is_kept = traits.has(node.op, Trait.REARRANGES | Trait.SUMS) or node.op in ("Cast", "Neg")
+        is_kept = traits.has(node.op, Trait.REARRANGES | Trait.SUMS) or node.op in ("Abs", "Cast", "Neg")
         return difference if is_kept else None
 
     def gain(self, node: Node) -> float | None:

@@ -12,18 +12,15 @@ from passman.ir.traits.table import Trait, declare
 
 Function: TypeAlias = Callable[..., Any]
 
-_EXACT = Trait.CONTINUOUS
-_SMOOTH = Trait.CONTINUOUS | Trait.ROUNDS
+_SMOOTH = Trait.CONTINUOUS | Trait.ROUNDS  # most functions of floats
 _SCALES = _SMOOTH | Trait.SCALES
 _FLOATS, _INTEGERS, _NUMBERS, _ALL = "f", "iu", "fiu", "bfiu"
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
-def _op(ops: str, kinds: str, compute: Function | None, flags: Trait = Trait.NONE, *singular: int, **more: str) -> None:
+def _op(ops: str, kinds: str, compute: Function | None, flags: Trait, **more: Any) -> None:
     """Unless `compiled` says otherwise, XLA may compile the op, and tests/xla/test_tested_ops.py must compare it."""
-    declare(
-        ops, Trait.ELEMENTWISE | flags, compute=compute, kinds=kinds, singular=singular, **{"compiled": kinds} | more
-    )
+    declare(ops, Trait.ELEMENTWISE | flags, compute=compute, kinds=kinds, **{"compiled": kinds} | more)
 
 
 def _truncated(x: Any, y: Any) -> Any:
@@ -37,35 +34,35 @@ _op("SquaredDifference", _NUMBERS, lambda x, y: np.square(x - y), _SMOOTH | Trai
 _op("Mul", _NUMBERS, np.multiply, _SCALES | Trait.IEEE)
 _op("MulNoNan", _FLOATS, lambda x, y: np.where(y == 0, 0, x * y), _SCALES)
 _op("Square", _NUMBERS, np.square, _SCALES | Trait.IEEE | Trait.SQUARES)
-_op("Neg", _NUMBERS, np.negative, _EXACT | Trait.SCALES | Trait.IEEE | Trait.NEGATES)
-_op("Abs", _NUMBERS, np.abs, _EXACT | Trait.SCALES | Trait.SQUARES)
-_op("Maximum", _NUMBERS, np.maximum, _EXACT | Trait.LOSES_NAN)
-_op("Minimum", _NUMBERS, np.minimum, _EXACT | Trait.LOSES_NAN)
-_op("ClipByValue", "", None, _EXACT | Trait.LOSES_NAN, compiled=_NUMBERS)
+_op("Neg", _NUMBERS, np.negative, Trait.CONTINUOUS | Trait.SCALES | Trait.IEEE | Trait.NEGATES)
+_op("Abs", _NUMBERS, np.abs, Trait.CONTINUOUS | Trait.SCALES | Trait.NON_NEGATIVE)
+_op("Maximum", _NUMBERS, np.maximum, Trait.CONTINUOUS | Trait.LOSES_NAN)
+_op("Minimum", _NUMBERS, np.minimum, Trait.CONTINUOUS | Trait.LOSES_NAN)
+_op("ClipByValue", "", None, Trait.CONTINUOUS | Trait.LOSES_NAN, compiled=_NUMBERS)
 
 # Quotients, roots, powers and logarithms
-_op("RealDiv", _FLOATS, np.divide, _SCALES | Trait.IEEE, 1, cost="divide")
+_op("RealDiv", _FLOATS, np.divide, _SCALES | Trait.IEEE, singular=(1,), cost="divide")
 _op(
     "Div",
     _NUMBERS,
     lambda x, y: x / y if x.dtype.kind == "f" else _truncated(x, y),
     _SCALES,
-    1,
+    singular=(1,),
     cost="divide",
     compiled="",
 )
-_op("DivNoNan", _FLOATS, lambda x, y: np.where(y == 0, 0, x / y), _SCALES, 1, cost="divide")
-_op("Xdivy", _FLOATS, lambda x, y: np.where(x == 0, 0, x / y), _SCALES, 1, cost="divide", compiled="")
-_op("Reciprocal", _FLOATS, np.reciprocal, _SCALES, 0, cost="divide")
-_op("Inv", _FLOATS, np.reciprocal, _SCALES, 0, cost="divide", compiled="")
-_op("Sqrt", _FLOATS, np.sqrt, _SCALES | Trait.NON_NEGATIVE, 0, cost="divide")
-_op("Rsqrt", _FLOATS, lambda x: 1 / np.sqrt(x), _SCALES | Trait.NON_NEGATIVE, 0, cost="divide")
-_op("Pow", _FLOATS, np.power, _SCALES, 0, cost="pow")
+_op("DivNoNan", _FLOATS, lambda x, y: np.where(y == 0, 0, x / y), _SCALES, singular=(1,), cost="divide")
+_op("Xdivy", _FLOATS, lambda x, y: np.where(x == 0, 0, x / y), _SCALES, singular=(1,), cost="divide", compiled="")
+_op("Reciprocal", _FLOATS, np.reciprocal, _SCALES, singular=(0,), cost="divide")
+_op("Inv", _FLOATS, np.reciprocal, _SCALES, singular=(0,), cost="divide", compiled="")
+_op("Sqrt", _FLOATS, np.sqrt, _SCALES | Trait.NON_NEGATIVE, singular=(0,), cost="divide")
+_op("Rsqrt", _FLOATS, lambda x: 1 / np.sqrt(x), _SCALES | Trait.NON_NEGATIVE, singular=(0,), cost="divide")
+_op("Pow", _FLOATS, np.power, _SCALES, singular=(0,), cost="pow")
 _op("Exp", _FLOATS, np.exp, _SMOOTH | Trait.POSITIVE, cost="exp")
 _op("Expm1", _FLOATS, np.expm1, _SCALES, cost="exp")
-_op("Log", _FLOATS, np.log, _SMOOTH, 0, cost="log")
+_op("Log", _FLOATS, np.log, _SMOOTH, singular=(0,), cost="log")
 _op("Log1p", _FLOATS, np.log1p, _SMOOTH | Trait.STEEP, cost="log")
-_op("Xlogy", _FLOATS, lambda x, y: np.where(x == 0, 0, x * np.log(y)), _SMOOTH, 1, cost="log", compiled="")
+_op("Xlogy", _FLOATS, lambda x, y: np.where(x == 0, 0, x * np.log(y)), _SMOOTH, singular=(1,), cost="log", compiled="")
 _op(
     "Xlog1py",
     _FLOATS,
@@ -82,7 +79,7 @@ _op("Tan", _FLOATS, np.tan, _SMOOTH | Trait.PERIODIC | Trait.STEEP, cost="trig")
 _op("Asin", _FLOATS, np.arcsin, _SMOOTH | Trait.STEEP, cost="trig")
 _op("Acos", _FLOATS, np.arccos, _SMOOTH | Trait.STEEP, cost="trig")
 _op("Atan", _FLOATS, np.arctan, _SCALES, cost="trig")
-_op("Atan2", _FLOATS, np.arctan2, _SMOOTH, 0, 1, cost="trig")
+_op("Atan2", _FLOATS, np.arctan2, _SMOOTH, singular=(0, 1), cost="trig")
 _op("Sinh", _FLOATS, np.sinh, _SCALES, cost="exp")
 _op("Cosh", _FLOATS, np.cosh, _SMOOTH | Trait.POSITIVE, cost="exp")
 _op("Tanh", _FLOATS, np.tanh, _SCALES | Trait.BOUNDED, cost="tanh")
@@ -91,19 +88,20 @@ _op("Acosh", _FLOATS, np.arccosh, _SMOOTH | Trait.STEEP, cost="log", compiled=""
 _op("Atanh", _FLOATS, np.arctanh, _SMOOTH | Trait.STEEP, cost="log", compiled="")
 _op("Erf", _FLOATS, np.vectorize(math.erf, otypes=[float]), _SCALES | Trait.BOUNDED, cost="erf")
 _op("Erfc", _FLOATS, np.vectorize(math.erfc, otypes=[float]), _SMOOTH | Trait.NON_NEGATIVE, cost="erfc")
-_op("Lgamma Digamma", "", None, cost="log")
+_op("Lgamma Digamma", "", None, Trait.ROUNDS, cost="log")
 _op(
     "BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1 BesselK1e",
     "",
     None,
+    Trait.ROUNDS,
     cost="pow",
 )
-_op("BesselY0 BesselY1 Dawsn Erfinv Expint FresnelCos FresnelSin Ndtri Spence", "", None, cost="pow")
-_op("Betainc Igamma IgammaGradA Igammac Polygamma RandomGammaGrad Zeta", "", None, cost="pow")
+_op("BesselY0 BesselY1 Dawsn Erfinv Expint FresnelCos FresnelSin Ndtri Spence", "", None, Trait.ROUNDS, cost="pow")
+_op("Betainc Igamma IgammaGradA Igammac Polygamma RandomGammaGrad Zeta", "", None, Trait.ROUNDS, cost="pow")
 
 # Activations
-_op("Relu", _NUMBERS, lambda x: np.maximum(x, 0), _EXACT | Trait.NON_NEGATIVE, compiled=_FLOATS)
-_op("Relu6", _NUMBERS, lambda x: np.clip(x, 0, 6), _EXACT | Trait.NON_NEGATIVE, compiled=_FLOATS)
+_op("Relu", _NUMBERS, lambda x: np.maximum(x, 0), Trait.CONTINUOUS | Trait.NON_NEGATIVE, compiled=_FLOATS)
+_op("Relu6", _NUMBERS, lambda x: np.clip(x, 0, 6), Trait.CONTINUOUS | Trait.NON_NEGATIVE, compiled=_FLOATS)
 _op("LeakyRelu", "", None, _SCALES, compiled=_FLOATS)
 _op("Elu", _FLOATS, lambda x: np.where(x < 0, np.expm1(x), x), _SMOOTH | Trait.OFFSET, cost="exp")
 _op(
@@ -120,54 +118,56 @@ _op("Softsign", _FLOATS, lambda x: x / (1 + np.abs(x)), _SCALES | Trait.BOUNDED,
 # Their gradients. `y` is the forward op's result, and `x` its input.
 _op("SigmoidGrad", _FLOATS, lambda y, dy: dy * y * (1 - y), _SMOOTH)
 _op("TanhGrad", _FLOATS, lambda y, dy: dy * (1 - y * y), _SMOOTH)
-_op("SqrtGrad", _FLOATS, lambda y, dy: 0.5 * dy / y, _SCALES, 0, cost="divide")
+_op("SqrtGrad", _FLOATS, lambda y, dy: 0.5 * dy / y, _SCALES, singular=(0,), cost="divide")
 _op("RsqrtGrad", _FLOATS, lambda y, dy: -0.5 * dy * y * y * y, _SCALES | Trait.NEGATES)
 _op("ReciprocalGrad", _FLOATS, lambda y, dy: -dy * y * y, _SCALES | Trait.NEGATES)
 _op("InvGrad", _FLOATS, lambda y, dy: -dy * y * y, _SCALES | Trait.NEGATES, compiled="")
 _op("EluGrad", _FLOATS, lambda dy, y: np.where(y < 0, dy * (y + 1), dy), _SMOOTH | Trait.LOSES_NAN)
 _op("SoftplusGrad", "", None, _SMOOTH, cost="exp", compiled=_FLOATS)
 _op("SoftsignGrad", "", None, _SMOOTH)
-_op("ReluGrad", _FLOATS, lambda dy, x: dy * (x > 0), Trait.STEPS | Trait.LOSES_NAN)
-_op("Relu6Grad", _FLOATS, lambda dy, x: dy * ((x > 0) & (x < 6)), Trait.STEPS | Trait.LOSES_NAN)
-_op("LeakyReluGrad", "", None, Trait.STEPS | Trait.ROUNDS | Trait.LOSES_NAN, compiled=_FLOATS)
-_op("SeluGrad", "", None, Trait.STEPS | Trait.ROUNDS | Trait.LOSES_NAN)  # at zero, XLA takes the other side's slope
+_op("ReluGrad", _FLOATS, lambda dy, x: dy * (x > 0), Trait.DISCONTINUOUS | Trait.LOSES_NAN)
+_op("Relu6Grad", _FLOATS, lambda dy, x: dy * ((x > 0) & (x < 6)), Trait.DISCONTINUOUS | Trait.LOSES_NAN)
+_op("LeakyReluGrad", "", None, Trait.DISCONTINUOUS | Trait.ROUNDS | Trait.LOSES_NAN, compiled=_FLOATS)
+_op(
+    "SeluGrad", "", None, Trait.DISCONTINUOUS | Trait.ROUNDS | Trait.LOSES_NAN
+)  # at zero, XLA takes the other side's slope
 
 # Rounding and remainders
-_op("Floor", _FLOATS, np.floor, Trait.STEPS | Trait.IEEE)
-_op("Ceil", _FLOATS, np.ceil, Trait.STEPS | Trait.IEEE)
-_op("Round", _FLOATS, np.rint, Trait.STEPS)
-_op("Rint", _FLOATS, np.rint, Trait.STEPS, compiled="")
-_op("Sign", _NUMBERS, np.sign, Trait.STEPS)
+_op("Floor", _FLOATS, np.floor, Trait.DISCONTINUOUS | Trait.IEEE)
+_op("Ceil", _FLOATS, np.ceil, Trait.DISCONTINUOUS | Trait.IEEE)
+_op("Round", _FLOATS, np.rint, Trait.DISCONTINUOUS)
+_op("Rint", _FLOATS, np.rint, Trait.DISCONTINUOUS, compiled="")
+_op("Sign", _NUMBERS, np.sign, Trait.DISCONTINUOUS)
 _op(
     "FloorDiv",
     _NUMBERS,
     lambda x, y: np.floor(x / y) if x.dtype.kind == "f" else x // y,
-    Trait.STEPS | Trait.ROUNDS,
+    Trait.DISCONTINUOUS | Trait.ROUNDS,
     cost="divide",
 )
-_op("TruncateDiv", _INTEGERS, _truncated, Trait.STEPS | Trait.ROUNDS, cost="divide", compiled="")
-_op("FloorMod", _INTEGERS, np.mod, Trait.STEPS | Trait.ROUNDS, cost="divide")
-_op("Mod TruncateMod", _NUMBERS, np.fmod, Trait.STEPS, cost="divide", compiled="")
-_op("Cast Bucketize", "", None, Trait.STEPS)  # a cast between floats is the exception
+_op("TruncateDiv", _INTEGERS, _truncated, Trait.DISCONTINUOUS | Trait.ROUNDS, cost="divide", compiled="")
+_op("FloorMod", _INTEGERS, np.mod, Trait.DISCONTINUOUS | Trait.ROUNDS, cost="divide")
+_op("Mod TruncateMod", _NUMBERS, np.fmod, Trait.DISCONTINUOUS, cost="divide", compiled="")
+_op("Cast Bucketize", "", None, Trait.DISCONTINUOUS)  # a cast between floats is the exception
 
 # Comparisons and logic
-_op("Equal", _ALL, np.equal, Trait.STEPS)
-_op("NotEqual", _ALL, np.not_equal, Trait.STEPS)
-_op("Less", _NUMBERS, np.less, Trait.STEPS)
-_op("LessEqual", _NUMBERS, np.less_equal, Trait.STEPS)
-_op("Greater", _NUMBERS, np.greater, Trait.STEPS)
-_op("GreaterEqual", _NUMBERS, np.greater_equal, Trait.STEPS)
-_op("IsFinite", _FLOATS, np.isfinite, Trait.STEPS)
-_op("IsInf", _FLOATS, np.isinf, Trait.STEPS)
-_op("IsNan", _FLOATS, np.isnan, Trait.STEPS)
-_op("LogicalAnd", "b", np.logical_and)
-_op("LogicalOr", "b", np.logical_or)
-_op("LogicalNot", "b", np.logical_not)
-_op("BitwiseAnd", _INTEGERS, np.bitwise_and)
-_op("BitwiseOr", _INTEGERS, np.bitwise_or)
-_op("BitwiseXor", _INTEGERS, np.bitwise_xor)
-_op("Invert", _INTEGERS, np.invert, compiled="")
-_op("LeftShift RightShift PopulationCount NextAfter", "", None)
-_op("SelectV2", _ALL, np.where, _EXACT | Trait.REARRANGES)
+_op("Equal", _ALL, np.equal, Trait.DISCONTINUOUS)
+_op("NotEqual", _ALL, np.not_equal, Trait.DISCONTINUOUS)
+_op("Less", _NUMBERS, np.less, Trait.DISCONTINUOUS)
+_op("LessEqual", _NUMBERS, np.less_equal, Trait.DISCONTINUOUS)
+_op("Greater", _NUMBERS, np.greater, Trait.DISCONTINUOUS)
+_op("GreaterEqual", _NUMBERS, np.greater_equal, Trait.DISCONTINUOUS)
+_op("IsFinite", _FLOATS, np.isfinite, Trait.DISCONTINUOUS)
+_op("IsInf", _FLOATS, np.isinf, Trait.DISCONTINUOUS)
+_op("IsNan", _FLOATS, np.isnan, Trait.DISCONTINUOUS)
+_op("LogicalAnd", "b", np.logical_and, Trait.NONE)
+_op("LogicalOr", "b", np.logical_or, Trait.NONE)
+_op("LogicalNot", "b", np.logical_not, Trait.NONE)
+_op("BitwiseAnd", _INTEGERS, np.bitwise_and, Trait.NONE)
+_op("BitwiseOr", _INTEGERS, np.bitwise_or, Trait.NONE)
+_op("BitwiseXor", _INTEGERS, np.bitwise_xor, Trait.NONE)
+_op("Invert", _INTEGERS, np.invert, Trait.NONE, compiled="")
+_op("LeftShift RightShift PopulationCount NextAfter", "", None, Trait.NONE)
+_op("SelectV2", _ALL, np.where, Trait.CONTINUOUS | Trait.REARRANGES)
 _op("OnesLike", _ALL, np.ones_like, Trait.READS_SHAPE)
 _op("ZerosLike", _ALL, np.zeros_like, Trait.READS_SHAPE)

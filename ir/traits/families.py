@@ -1,11 +1,9 @@
-"""Ops that are one op under several names. A plugin can give its op a trait, but cannot add it to a family."""
+"""Closed groups of ops, most of them one op under several names. A plugin cannot add to them."""
 
 
 def _family(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
-
-FORWARDERS = ("NoOp", "Identity", "IdentityN")  # the ops that hand on no value, one, and several
 
 FORWARDERS = ("NoOp", "Identity", "IdentityN")  # the ops that hand on no value, one, and several
 

@@ -73,8 +73,8 @@ declare(
     "Max MaxPool MaxPool3D MaxPoolV2 Min SegmentMax SegmentMin UnsortedSegmentMax UnsortedSegmentMin",
     Trait.CONTINUOUS | Trait.LOSES_NAN,
 )
-declare("ArgMax ArgMin TopK TopKV2", Trait.RANKS | Trait.STEPS | Trait.LOSES_NAN)
-declare("MaxPoolGrad MaxPoolGradV2 MaxPoolWithArgmax InTopK InTopKV2", Trait.STEPS | Trait.LOSES_NAN)
+declare("ArgMax ArgMin TopK TopKV2", Trait.ARG_EXTREMUM | Trait.DISCONTINUOUS | Trait.LOSES_NAN)
+declare("MaxPoolGrad MaxPoolGradV2 MaxPoolWithArgmax InTopK InTopKV2", Trait.DISCONTINUOUS | Trait.LOSES_NAN)
 
 # State and effects
 declare("PlaceholderWithDefault", Trait.REARRANGES | Trait.CONTINUOUS)

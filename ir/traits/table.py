@@ -33,8 +33,8 @@ class Trait(enum.Flag):
     ROUNDS = enum.auto()  # two correct kernels may differ in the last bits
     IEEE = enum.auto()  # IEEE 754 fixes the result of the op on its own, so NumPy's is TensorFlow's to the bit
     CONTINUOUS = enum.auto()  # a small change of an input is a small change of the result, except at a `singular` zero
-    STEPS = enum.auto()  # the result jumps where an input crosses a threshold
-    RANKS = enum.auto()  # the result is the position of the largest or smallest elements
+    DISCONTINUOUS = enum.auto()  # the result jumps where an input crosses a threshold
+    ARG_EXTREMUM = enum.auto()  # the result is the position of the largest or smallest elements
     SUBTRACTS = enum.auto()  # it takes the difference of its two inputs, which may cancel
     STEEP = enum.auto()  # the slope is infinite somewhere other than at zero, as that of an arccosine is at 1
     PERIODIC = enum.auto()  # it forgets the leading digits of a large input
@@ -42,7 +42,7 @@ class Trait(enum.Flag):
     NON_NEGATIVE = enum.auto()
     BOUNDED = enum.auto()  # the result is between -1 and 1
     OFFSET = enum.auto()  # some kernel subtracts 1 last, so a result near zero has few good digits
-    SQUARES = enum.auto()  # it is zero where its input, or the difference of its inputs, is, and positive elsewhere
+    SQUARES = enum.auto()  # it squares its input, or the difference of its inputs
     NEGATES = enum.auto()  # positive inputs give a negative result
     SCALES = enum.auto()  # the result has about the relative error of the inputs, as a product has
     LOSES_NAN = enum.auto()  # some kernel gives a number although an input is NaN

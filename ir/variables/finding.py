@@ -17,12 +17,11 @@ from passman.ir.formats.meta_graph import RESTORE
 from passman.ir.graph import Graph, Node
 from passman.ir.module import Body, Module
 from passman.ir.tensor import Tensor
-from passman.ir.traits import Trait
+from passman.ir.traits import Trait, families
 from passman.ir.traits.families import VARIABLES
 from passman.ir.types import DType, Shape, TensorType
 from passman.ir.variables.handles import OUTSIDE, Flows, Place, Use, is_handle
 
-_ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _HARMLESS = frozenset({"IsVariableInitialized", "DisableCopyOnRead"})
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared name that asks for a new variable each time
 
@@ -135,7 +134,7 @@ class _Sorter:
         return [use for place in ordered for use in self.flows.uses(place)]
 
     def _restored(self, use: Use) -> Entry | None:
-        if use.node.op not in _ASSIGNMENTS or use.slot:
+        if use.node.op not in families.ASSIGNMENTS or use.slot:
             return None
         body = self.module.body(use.function)
         value = copies.source(body.graph, use.node.inputs[1])
@@ -173,7 +172,7 @@ def _declared_type(node: Node) -> TensorType:
 
 def _is_initializer(use: Use, variable: Node) -> bool:
     """TensorFlow always gives it this name."""
-    return use.function is None and use.node.op in _ASSIGNMENTS and use.node.name == f"{variable.name}/Assign"
+    return use.function is None and use.node.op in families.ASSIGNMENTS and use.node.name == f"{variable.name}/Assign"
 
 
 def _key(use: Use) -> tuple[str | None, str, int]:

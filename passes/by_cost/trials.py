@@ -62,7 +62,12 @@ def isolated(body: Body, node: Node, in_step: Inference, is_compiled: bool) -> M
     always, edit, feeds, inputs = infer(body), attrs.evolve(body.module, graph=ir.Graph()).body().edit(), {}, []
     for value in node.inputs:
         fact = always.fact(value)
-        if fact.value is None and fact.dtype is DType.FLOAT32 and fact.shape.static and loading.is_known(body, value):
+        if (
+            fact.value is None
+            and fact.dtype is DType.FLOAT32
+            and fact.shape.static
+            and loading.is_foldable(body, value)
+        ):
             inputs.append(edit.constant(np.ones(fact.shape.static, np.float32)))  # only their shape is priced
         elif fact.value is None:
             inputs.append(edit.add("Placeholder", dtype=fact.dtype, shape=fact.shape))

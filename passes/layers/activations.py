@@ -8,7 +8,7 @@ import numpy as np
 
 from passman.ir import Node, Value
 from passman.passes.layers.views import dims, is_static, reshaped
-from passman.passes.rewriting.rounding import may_round_otherwise
+from passman.passes.rewriting.rounding import can_change_rounding
 from passman.patterns import Match, Pattern, const, op, rewrite
 
 _ROOT_HALF, _ROOT_TWO_OVER_PI, _CUBIC = math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715
@@ -35,7 +35,7 @@ def _gate(twice_the_share: Pattern) -> Pattern:
         op("Mul", _scaled(_X, 0.5), twice_the_share)
         | op("Mul", _X, _scaled(twice_the_share, 0.5))
         | _scaled(op("Mul", _X, twice_the_share), 0.5)
-    ).where(may_round_otherwise)
+    ).where(can_change_rounding)
 
 
 # After a layer, an error that is small beside the typical element is there already. So 1 + erf may stand for erfc.
@@ -69,7 +69,7 @@ def approximate_gelu(match: Match, x: Value, biased: Value) -> Node | None:
 _SHIFTED = op("Add|AddV2", "scores", const("shift").typed("float32", [])).used_once()
 
 
-@rewrite(op("Softmax", _SHIFTED).where(may_round_otherwise))
+@rewrite(op("Softmax", _SHIFTED).where(can_change_rounding))
 def unshifted_softmax(match: Match, scores: Value) -> Node | None:
     """Hugging Face adds 1e-9 to every score, which a softmax cannot tell."""
     return match.add("Softmax", scores) if abs(match.array("shift")) <= 1 else None

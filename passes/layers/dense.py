@@ -10,7 +10,7 @@ import re
 
 from passman.ir import Body, Node, Value
 from passman.passes.layers.views import dims, is_static, loaded, reshaped
-from passman.passes.rewriting.rounding import may_round_otherwise
+from passman.passes.rewriting.rounding import can_change_rounding
 from passman.patterns import Match, const, op, rewrite, value
 
 _ROWS = value("x").typed("float32").where(is_static)
@@ -24,7 +24,7 @@ def _product(match: Match, x: Value, weights: Value | Node, depth: int, transpos
     return reshaped(match, product, dims(match, match.root.output()))
 
 
-@rewrite(op("BatchMatMulV2", _ROWS, _BATCH_OF_ONE | _WEIGHTS, adj_x=False).where(is_static).where(may_round_otherwise))
+@rewrite(op("BatchMatMulV2", _ROWS, _BATCH_OF_ONE | _WEIGHTS, adj_x=False).where(is_static).where(can_change_rounding))
 def unbatch_product(match: Match, x: Value, weights: Value) -> Node | None:
     """A batch of matrices times one matrix."""
     left, right, is_transposed = dims(match, x), dims(match, weights), match.root.attrs["adj_y"]
@@ -33,7 +33,7 @@ def unbatch_product(match: Match, x: Value, weights: Value) -> Node | None:
     return _product(match, x, weights, left[-1], is_transposed)
 
 
-@rewrite(op("Einsum", _ROWS, _WEIGHTS).where(is_static).where(may_round_otherwise))
+@rewrite(op("Einsum", _ROWS, _WEIGHTS).where(is_static).where(can_change_rounding))
 def einsum_as_product(match: Match, x: Value, weights: Value) -> Node | None:
     """One that sums the last axes of its input against the first of its weights, as Keras's EinsumDense does."""
     equation = re.fullmatch(r"((?:\.\.\.)?\w*?)(\w+),\2(\w+)->\1\3", match.root.attrs["equation"].replace(" ", ""))
@@ -61,7 +61,7 @@ _BIAS = value("bias").where(_is_weights)
 _BIASED = op("BiasAdd", _LAYER, _BIAS, data_format="NHWC") | op("Add|AddV2", _LAYER, _BIAS)
 
 
-@rewrite(_BIASED.where(is_static).where(may_round_otherwise))
+@rewrite(_BIASED.where(is_static).where(can_change_rounding))
 def bias_beside_product(match: Match, product: Value, layer: Value, bias: Value) -> Node | None:
     (rows, columns), shape, given = dims(match, product), dims(match, layer), dims(match, bias)
     if match.root.op == "BiasAdd" and (layer == product or len(given) != 1 or len(shape) < 2):

@@ -17,7 +17,7 @@ from passman.ir import Body, DType, Editor, Node, Value, directives, index, sequ
 from passman.ir.dataflow import copies, loading
 from passman.ir.traits import Trait
 from passman.passes.rewriting.folding import tensor_of
-from passman.passes.rewriting.rounding import may_round_otherwise
+from passman.passes.rewriting.rounding import can_change_rounding
 
 MOVED = Reason("transposes-cancelled", "this {op} now works before the transposes of its inputs")
 
@@ -113,11 +113,11 @@ def _operands(node: Node) -> tuple[Value, ...]:
 
 
 def _varying(body: Body, node: Node) -> list[Value]:
-    return [value for value in _operands(node) if not loading.is_known(body, value)]
+    return [value for value in _operands(node) if not loading.is_foldable(body, value)]
 
 
 def _can_move(body: Body, node: Node, rank: int) -> bool:
-    shapes = [body.type(value).shape for value in _operands(node) if loading.is_known(body, value)]
+    shapes = [body.type(value).shape for value in _operands(node) if loading.is_foldable(body, value)]
     if any(shape.static is None or len(shape.static) > rank for shape in shapes):
         return False
     if node.op in ("ConcatV2", "Pad"):
@@ -128,7 +128,7 @@ def _can_move(body: Body, node: Node, rank: int) -> bool:
     return (
         _is_plain(body, node)
         and body.type(node.output()).shape.rank == rank
-        and may_round_otherwise(body, node.output())
+        and can_change_rounding(body, node.output())
     )
 
 

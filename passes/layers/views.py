@@ -28,7 +28,7 @@ def reshaped(match: Match, value: Value | Node, shape: tuple[int, ...]) -> Node:
 def loaded(match: Match, op: str, *weights: Value, operand: int | tuple[int, ...]) -> Node:
     """Rearrange weights. Constant ones are kept from XLA, so that TensorFlow does it once, on loading."""
     outside: dict[str, Any] = (
-        {directives.XLA_COMPILE: False} if all(loading.is_known(match.edit.body, value) for value in weights) else {}
+        {directives.XLA_COMPILE: False} if all(loading.is_foldable(match.edit.body, value) for value in weights) else {}
     )
     tensor = Tensor.of(operand, DType.INT32)
     return match.add(op, *weights, match.add("Const", value=tensor, dtype=tensor.dtype, **outside), **outside)

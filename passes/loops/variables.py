@@ -91,7 +91,7 @@ def _live(loop: Loop) -> list[int]:
         live |= {0, 1}  # TensorFlow's gradient of a While takes these to be its counter and its limit
     for inner in (loop.cond, loop.body):
         live |= demand.params_among(inner, index.ancestors(inner.graph, hazards.pinned_anchors(inner.graph)))
-    return sorted(demand.carried(loop.cond, loop.body, frozenset(live)))
+    return sorted(demand.live_loop_variables(loop.cond, loop.body, frozenset(live)))
 
 
 @analysis

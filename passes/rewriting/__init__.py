@@ -2,6 +2,7 @@
 
 finding    the nodes to work on, and their neighbours
 hazards    what a rewrite must not disturb
+rounding   whether a rewrite may change the last bits of a value
 naming     names for new functions
 folding    constants as NumPy arrays, and the base class of the `fold-*` passes
 splicing   a copy of a function's body in the place of a call

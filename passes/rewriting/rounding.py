@@ -5,6 +5,6 @@ from __future__ import annotations
 from passman.ir import Body, Value, rounding
 
 
-def may_round_otherwise(body: Body, value: Value) -> bool:
+def can_change_rounding(body: Body, value: Value) -> bool:
     """Whether no later op can amplify a change in the last bits of a value."""
     return not rounding.before_amplifiers(body)[body.graph.ids[value.node]]

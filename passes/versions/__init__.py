@@ -8,6 +8,8 @@ weights      what a variant prepares from constant weights, hoisted out to the c
 variants     the optimised module as a function again
 dispatching  the function that chooses among the variants and falls back to the portable one
 probing      how a running graph learns whether XLA is there
+assembling   all these put together, and into the model
+building     the small functions that are written by hand
 """
 
 

@@ -24,10 +24,10 @@ class Assembly:
 
     def specialised(self, step: Step) -> Module:
         """The region as a module for this step."""
-        facts = regions.working_body(focused(self.module, step))
+        facts = regions.main_body_facts(focused(self.module, step))
         shapes = variants.shapes_of(self.outline, facts)
         if shapes in self._shapes.values():
-            raise NoVariant("that of an earlier step serves it")
+            raise NoVariant("its shapes are those of an earlier step")
         if not all(regions.has_one_shape(facts, value) for value in self.outline.arguments):
             raise NoVariant("it does not settle the shape of every argument")
         self._shapes[str(step)] = shapes
@@ -52,8 +52,8 @@ class Assembly:
         found = [weights.prepared(module, named) for module in optimised]
         outline = attrs.evolve(self.outline, prepared=tuple(dict.fromkeys(r for each in found for r in each.values())))
         modules = [
-            weights.reading(module, {name: outline.params[recipe] for name, recipe in recipes.items()})
-            for module, recipes in zip(optimised, found, strict=True)
+            weights.reading(module, {name: outline.params[expression] for name, expression in expressions.items()})
+            for module, expressions in zip(optimised, found, strict=True)
         ]
         hidden = (
             value

@@ -16,12 +16,14 @@ from passman.ir import DType, Editor, Graph, Node, Value, index, traits, version
 from passman.ir.editor import Operand
 from passman.ir.inference import Inference
 from passman.ir.rounding import LIMIT, Amplifier, Check
-from passman.ir.rounding.errors import Difference
+from passman.ir.rounding.errors import Cancellation
 from passman.ir.traits import Trait
 
 CHECKED_FLOATS = (DType.FLOAT32, DType.FLOAT64)  # XLA is given no others
 LARGEST_INPUT = 2.0**32  # beyond it products overflow, and kernels disagree on whether to infinity or to NaN
 _LARGEST_EXPONENT = 87.0  # whose power of e, and its reciprocal, are normal in a float32
+_FAR_SMALLER = 1 / 8  # the size of an operand that is broadcast, beside its result
+_LARGEST_SQUARED_RATIO = (LIMIT / 4) ** 2  # of a mean to a deviation. The mean itself may be two bits off
 _MARGIN = 2.0**-15  # a generous bound on the error that a deep network gathers, beside values of about 1
 
 
@@ -54,7 +56,7 @@ class Checker:
     def size(self, value: Value) -> float:
         return float(self.facts.type(value).shape.size or np.inf)
 
-    def axis(self, value: Value) -> int:
+    def integer(self, value: Value) -> int:
         if (known := self.facts.fact(value).scalar) is None:
             raise Unchecked
         return known
@@ -67,13 +69,13 @@ class Checker:
         yield self("Less", indices, self.constant(limits, self.edit.dtype(indices)))
 
 
-def for_errors(add: Checker) -> Iterator[Value]:
+def for_failures(add: Checker) -> Iterator[Value]:
     """The checks of an op that XLA lets pass where TensorFlow fails, or that the two treat differently."""
     node = add.node
     if node.op in _BY_OP:
         yield from _BY_OP[node.op](add, *node.inputs)
     if traits.has(node.op, Trait.LOSES_NAN) or node.op in ("CheckNumerics", "CheckNumericsV2"):
-        # XLA's maximum keeps a NaN in its first operand, and it puts a constant second.
+        # XLA's maximum keeps a NaN in its first operand, and it puts a constant second: so none is lost then.
         is_harmless = node.op in ("Maximum", "Minimum") and any(fact.value for fact in add.facts.inputs(node))
         floats = [value for value in node.inputs if add.edit.dtype(value) in CHECKED_FLOATS and not is_harmless]
         if traits.has(node.op, Trait.CHECKS):
@@ -83,7 +85,7 @@ def for_errors(add: Checker) -> Iterator[Value]:
 
 
 def _gather(add: Checker, params: Value, indices: Value, axis: Value) -> Iterator[Value]:
-    yield from add.in_range(indices, add.shape(params)[add.axis(axis)])
+    yield from add.in_range(indices, add.shape(params)[add.integer(axis)])
 
 
 def _coordinates(add: Checker, indices: Value, dims: tuple[int, ...]) -> Iterator[Value]:
@@ -114,7 +116,7 @@ def _item(add: Checker, items: Value, position: Value, *_: Value) -> Iterator[Va
 
 
 def _segments(add: Checker, data: Value, ids: Value, count: Value) -> Iterator[Value]:
-    yield add("Less", ids, add.axis(count))  # a negative id is dropped by both
+    yield add("Less", ids, add.integer(count))  # a negative id is dropped by both
 
 
 def _exponents(add: Checker, *values: Value) -> Iterator[Value]:
@@ -184,25 +186,25 @@ def for_rounding(add: Checker, amplifier: Amplifier) -> Iterator[Value]:
         case Check.NOT_NEAR_ZERO if difference:
             margin = add("Mul", add("AddV2", add("Abs", difference.node), difference.epsilon), LIMIT)
             yield add("LessEqual", add("Abs", _smaller_operand(add, difference)), margin)
-        case Check.VARIES:
+        case Check.VARIANCE_NOT_TINY:
             yield _varies(add, difference) if difference else _normalizes_what_varies(add)
         case _:
             raise Unchecked
 
 
-def _smaller_operand(add: Checker, difference: Difference) -> Value:
+def _smaller_operand(add: Checker, difference: Cancellation) -> Value:
     """Operands cancel only where they are about as large as each other, so either tells the size of both."""
     return min(reversed(difference.node.inputs), key=add.size)
 
 
-def _keeps_digits(add: Checker, difference: Difference) -> Value:
+def _keeps_digits(add: Checker, difference: Cancellation) -> Value:
     node, operand, limit = difference.node, _smaller_operand(add, difference), LIMIT / difference.gain
     if add.facts.type(operand).shape.rank and _ends_in_softmax(add.edit.body.graph, node):
         # An attention mask. The scores that it pushes far below the best of their row count for nothing.
         signed = add("Neg", operand) if node.op == "Sub" and operand == node.inputs[1] else operand
         return add.below(add("Max", signed, add.constant(-1)), limit)
     is_mask = add.facts.fact(operand).value is not None  # a large constant that is added to most elements, perhaps
-    if 8 * add.size(operand) <= add.size(node.output()) and not is_mask:
+    if add.size(operand) <= _FAR_SMALLER * add.size(node.output()) and not is_mask:
         return add.below(operand, limit)  # stricter, but it spares a pass over the large one
     if node.op.startswith("BiasAdd") and node.attrs.get("data_format") == "NCHW":
         raise Unchecked
@@ -220,14 +222,14 @@ def _ends_in_softmax(graph: Graph, node: Node, depth: int = 4) -> bool:
     )
 
 
-def _varies(add: Checker, difference: Difference) -> Value:
+def _varies(add: Checker, difference: Cancellation) -> Value:
     assert difference.total
     total, mean = difference.total, _smaller_operand(add, difference)
     squares, whole = add("Square", mean), add.shape(total.inputs[0])
     if len(add.shape(mean)) != len(whole) or total.op == "Sum":
         squares = add("BroadcastTo", squares, add.constant(whole, DType.INT32))
     level = add(total.op, squares, total.inputs[1], keep_dims=total.attrs["keep_dims"])
-    return add("LessEqual", level, add("Mul", add("AddV2", total, difference.epsilon), LIMIT**2 / 16))
+    return add("LessEqual", level, add("Mul", add("AddV2", total, difference.epsilon), _LARGEST_SQUARED_RATIO))
 
 
 def _normalizes_what_varies(add: Checker) -> Value:
@@ -239,7 +241,9 @@ def _normalizes_what_varies(add: Checker) -> Value:
         axes = add.constant([axis for axis in range(len(given["data_format"])) if axis != channels])
         mean = add("Mean", data, axes, keep_dims=True)
         variance = add("Mean", add("SquaredDifference", data, mean), axes, keep_dims=True)
-    return add("LessEqual", add("Square", mean), add("Mul", add("AddV2", variance, given["epsilon"]), LIMIT**2 / 16))
+    return add(
+        "LessEqual", add("Square", mean), add("Mul", add("AddV2", variance, given["epsilon"]), _LARGEST_SQUARED_RATIO)
+    )
 
 
 def _margin(add: Checker, value: Value) -> Value:
@@ -266,7 +270,7 @@ def _best_apart(add: Checker, scores: Value, axis: Value) -> Value:
 
 def _top_k_apart(add: Checker, scores: Value, k: Value) -> Value:
     *outer, length = add.shape(scores)
-    count = min(add.axis(k) + 1, length)
+    count = min(add.integer(k) + 1, length)
     leaders, size = add("TopKV2", scores, add.constant(count)), add.constant([*outer, max(count - 1, 0)])
     above, below = (
         add("Slice", leaders, add.constant([0] * len(outer) + [first]), size) for first in (0, min(count, 1))

@@ -86,7 +86,8 @@ def _parameters(function: Function) -> list[Node]:
 def _branch(
     build: FunctionBuilder, switched: int, function: Function, condition: Value, note: Mapping[str, object]
 ) -> tuple[Value, list[Value], Value]:
-    """Call a function if the condition holds. Gives a false that is live only if not, the results, and their end.
+    """Call a function if the condition holds. Gives three things: a False that is live if it does not hold, the
+    results, and a value that is live once they are there.
 
     A call that is not inlined is dead as a whole once it waits for a dead node, so it needs no other switch.
     """

@@ -6,6 +6,7 @@ A function that has checks returns its own flag after its other results. A loop 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import attrs
 
@@ -37,7 +38,6 @@ from passman.passes.versions.checks import Checker, Unchecked
 
 CHECKED = Reason("checked", "a variant's results are used only if {check}, at this {op}")
 UNCHECKED = Reason("unchecked", "XLA may not compile this {op}: it could differ, and no check at run time would tell")
-_FLAG = "passman_valid"  # its name among a function's results
 
 
 @attrs.define
@@ -54,7 +54,9 @@ class Flagger:
         graph = edit.graph()
         step = graph.signatures[steps.STEP]
         step = attrs.evolve(
-            step, outputs={**step.outputs, versions.VALID: flag}, targets=_still_awaited(step.targets, graph)
+            step,
+            outputs={**step.outputs, versions.VALID: flag},
+            targets=_still_awaited(self.module, step.targets, graph),
         )
         graph = graph.with_same_edges(signatures={steps.STEP: step})
         return self.module.with_graphs({None: graph}).with_functions(self._flagged.values())
@@ -90,7 +92,7 @@ class Flagger:
     def _of_errors(self, add: Checker) -> list[Value]:
         edit, node = add.edit, add.node
         try:
-            found = list(checks.for_errors(add))
+            found = list(checks.for_failures(add))
         except (Unchecked, IndexError):  # an axis that is out of range makes the original fail on every input
             edit.update(node, attrs=node.attrs | {directives.XLA_COMPILE: False})
             self.remarks.append(Remark(UNCHECKED, node.name, edit.body.name, {"op": node.op}))
@@ -113,10 +115,7 @@ class Flagger:
             yield self._of_loop(edit, facts, node)
             return
         new = retargeted(node, {name: self._with_flag(name).name for name in names})
-        more = {"Tout": (DType.BOOL,), "output_shapes": (Shape(()),), "_output_shapes": (Shape(()),)}
-        grown = {name: node.attrs[name] + extra for name, extra in more.items() if node.attrs.get(name)}
-        grown |= {"Tout": (DType.BOOL,)} if node.attrs.get("Tout") == () else {}
-        edit.update(node, op=new.op, attrs=new.attrs | grown)
+        edit.update(node, op=new.op, attrs=new.attrs | _with_flag_output(node, "Tout"))
         yield node.output(len(facts.outputs(node)))
 
     def _of_loop(self, edit: Editor, facts: Inference, node: Node) -> Value:
@@ -129,16 +128,16 @@ class Flagger:
             cond: self._carrying(self.module.functions[cond], stops),
             body: self._carrying(self._with_flag(body), True),
         }
-        more = {"T": (DType.BOOL,), "output_shapes": (Shape(()),), "_output_shapes": (Shape(()),)}
-        grown = {name: node.attrs[name] + extra for name, extra in more.items() if node.attrs.get(name)}
         new = retargeted(node, {name: twin.name for name, twin in twins.items()})
         edit.update(
-            node, inputs=[*node.inputs, edit.constant(True, name=f"{node.name}/valid")], attrs=new.attrs | grown
+            node,
+            inputs=[*node.inputs, edit.constant(True, name=f"{node.name}/valid")],
+            attrs=new.attrs | _with_flag_output(node, "T"),
         )
         return node.output(len(node.inputs))
 
     def _has_checks(self, name: str) -> bool:
-        if name not in self._plain and f"{name}_checked" not in self._flagged:
+        if name not in self._plain and f"{name}_passman_checked" not in self._flagged:
             edit = self.module.body(name).edit()
             if conditions := list(self._of_nodes(edit, is_top=False)):
                 self._define(edit, conditions)
@@ -149,21 +148,27 @@ class Flagger:
 
     def _with_flag(self, name: str) -> Function:
         """One branch may have checks, and the other none."""
-        if f"{name}_checked" not in self._flagged:
+        if f"{name}_passman_checked" not in self._flagged:
             self._define(self.module.with_functions([self._flagged[name]]).body(name).edit(), [])
-        return self._flagged[f"{name}_checked"]
+        return self._flagged[f"{name}_passman_checked"]
 
     def _define(self, edit: Editor, conditions: list[Value]) -> None:
         function, flag = edit.body.function, _conjunction(edit, conditions)
         assert function
         graph = edit.graph()
         call = graph.signatures[CALL]
-        call = attrs.evolve(call, outputs={**call.outputs, _FLAG: flag}, targets=_still_awaited(call.targets, graph))
+        call = attrs.evolve(
+            call,
+            outputs={**call.outputs, versions.VALID: flag},
+            targets=_still_awaited(self.module, call.targets, graph),
+        )
         definition = attrs.evolve(
-            function.definition, outputs=(*function.definition.outputs, ArgDef(_FLAG, DType.BOOL))
+            function.definition, outputs=(*function.definition.outputs, ArgDef(versions.VALID, DType.BOOL))
         )
         twin = Function(definition, graph.with_same_edges(signatures={CALL: call}), function.attrs, function.origin)
-        self._flagged[f"{function.name}_checked"] = renamed(twin, {function.name: f"{function.name}_checked"})
+        self._flagged[f"{function.name}_passman_checked"] = renamed(
+            twin, {function.name: f"{function.name}_passman_checked"}
+        )
 
     def _carrying(self, function: Function, joins: bool) -> Function:
         """A loop's function with the flag as its last parameter, joined to its last result if it `joins`."""
@@ -173,7 +178,7 @@ class Flagger:
         key, last = list(call.outputs.items())[-1]
         outputs = {**call.outputs, key: edit.add("LogicalAnd", last, param).output() if joins else last}
         call = attrs.evolve(call, inputs={**call.inputs, param.name: param.output()}, outputs=outputs)
-        name = f"{function.name}_{'joining' if joins else 'carrying'}"
+        name = f"{function.name}_passman_{'joining' if joins else 'carrying'}"
         inputs = (*function.definition.inputs, ArgDef(param.name, DType.BOOL))
         definition = attrs.evolve(function.definition, name=name, inputs=inputs)
         graph = edit.graph().with_same_edges(signatures={CALL: call})
@@ -185,10 +190,18 @@ def _unguardable(node: Node) -> NoVariant:
     return NoVariant(f"no check can vouch for the rounding at {node.name!r}")
 
 
-def _still_awaited(targets: Sequence[str], graph: Graph) -> tuple[str, ...]:
+def _with_flag_output(node: Node, dtypes: str) -> dict[str, Any]:
+    """The attributes that describe a call's or a loop's outputs, with one more for the flag."""
+    shapes = {key: (*node.attrs[key], Shape(())) for key in ("output_shapes", "_output_shapes") if node.attrs.get(key)}
+    return {**shapes, dtypes: (*node.attrs[dtypes], DType.BOOL)} if dtypes in node.attrs else shapes
+
+
+def _still_awaited(module: Module, targets: Sequence[str], graph: Graph) -> tuple[str, ...]:
     """An op that XLA will not get may fail as it always did, and so may a call. The other targets are checks now."""
     return tuple(
-        name for name in targets if graph[name].attrs.callees or graph[name].attrs.get(directives.XLA_COMPILE) is False
+        name
+        for name in targets
+        if calls.callees(module, graph[name]) or graph[name].attrs.get(directives.XLA_COMPILE) is False
     )
 
 

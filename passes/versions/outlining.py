@@ -14,12 +14,13 @@ from passman.ir import Attrs, DType, Editor, Function, Graph, Module, Node, Shap
 from passman.ir.formats.exports import with_exports_moved
 from passman.ir.inference import Inference, infer
 from passman.ir.module import CALL
+from passman.ir.traits import families
 from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.splicing import retied
 from passman.passes.versions.building import control_outputs, result_dtypes
 from passman.passes.versions.regions import Region, constants
-from passman.passes.versions.weights import Recipe, hidden
+from passman.passes.versions.weights import Expression, hidden
 
 _ALWAYS_COPIED = 64  # bytes. XLA needs axes and sizes as constants
 _COPIED_SHARE = 0.05  # of all the constants' bytes: the more that variants hold, the fewer arguments their calls take
@@ -35,7 +36,7 @@ class Outline:
 
     region: Region
     variant_count: int
-    prepared: tuple[Recipe, ...] = ()  # more parameters, after the weights
+    prepared: tuple[Expression, ...] = ()  # more parameters, after the weights
     hidden: frozenset[Value] = frozenset()  # the weights that no version needs as constants
 
     @functools.cached_property
@@ -61,10 +62,10 @@ class Outline:
         return [value for value in self.region.inputs if not is_constant[graph.ids[value.node]]]
 
     @functools.cached_property
-    def params(self) -> dict[Value | Recipe, Node]:
+    def params(self) -> dict[Value | Expression, Node]:
         """The `_Arg` node for each argument and weight, and for what is prepared from the weights."""
         names = (name for n in itertools.count() if (name := f"p{n}") not in self.region.graph)
-        facts, found = infer(self.region.body), dict[Value | Recipe, Node]()
+        facts, found = infer(self.region.body), dict[Value | Expression, Node]()
         for position, value in enumerate([*self.arguments, *self.weights]):
             fact = facts.fact(value)
             assert fact.dtype
@@ -75,8 +76,8 @@ class Outline:
             else:
                 shapes = {"_output_shapes": (fact.shape,)} if fact.shape.rank is not None else {}
             found[value] = attrs.evolve(param, attrs=param.attrs | shapes)
-        for recipe in self.prepared:
-            found[recipe] = Function.parameter(next(names), recipe.dtype, len(found))
+        for expression in self.prepared:
+            found[expression] = Function.parameter(next(names), expression.dtype, len(found))
         return found
 
     def awaited(self, *, by_signatures: bool) -> list[str]:
@@ -203,7 +204,7 @@ class Outline:
         veiled = set(self.weights if self.region.body.name else ())
         passed = [edit.add("Identity", v, name=name).output() if v in veiled - self.hidden else v for v in values]
         passed = [hidden(edit, value, name) if value in self.hidden else value for value in passed]
-        return [*passed, *(hidden(edit, recipe.built(edit, name), name) for recipe in self.prepared)]
+        return [*passed, *(hidden(edit, expression.built(edit, name), name) for expression in self.prepared)]
 
     def _serve_side_readers(self, edit: Editor, portable: Function, first: int) -> None:
         """They get a call of their own, which TensorFlow prunes unless one is fetched. Variants ignore them."""
@@ -227,9 +228,7 @@ class Outline:
             edit.remove(node, after=done)
             return
         dtypes = tuple(map(self.region.body.dtype, olds))
-        op, types = [("NoOp", {}), ("Identity", {"T": dtypes and dtypes[0]}), ("IdentityN", {"T": dtypes})][
-            min(len(olds), 2)
-        ]
+        op, types = families.FORWARDERS[min(len(olds), 2)], {"T": dtypes if olds[1:] else dtypes[0]} if olds else {}
         is_awaited = node.name in self.awaited(by_signatures=True)
         edit.update(node, op=op, inputs=[outputs[value] for value in olds], controls=[done] * is_awaited, attrs=types)
 

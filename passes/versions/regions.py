@@ -30,9 +30,9 @@ from passman.ir import (
     sequencing,
     steps,
     traits,
+    versions,
     walks,
 )
-from passman.ir import versions as known
 from passman.ir.dataflow import copies
 from passman.ir.dataflow.frames import OUTSIDE, frames
 from passman.ir.dataflow.liveness import liveness
@@ -46,6 +46,9 @@ from passman.passes.xla.classes import combined
 from passman.passes.xla.encapsulation import entries, partial
 
 EFFECT = Reason("has-effect", "stays outside the versions: this {op} must run exactly once")
+FED = Reason("fed", "stays outside the versions: a caller may feed it")
+STATE = Reason("shares-state", "stays outside the versions: this {op} reads a reference variable, or gives a handle")
+PARTIAL = Reason("optional-work", "stays outside the versions: a fetch could come to need another feed or write")
 CONDITIONAL = Reason("conditional", "stays outside the versions: it is inside Switch/Merge control flow")
 PINNED = Reason("pinned", "stays outside the versions: they are for the local CPU, and it is pinned elsewhere")
 OPEN_SHAPE = Reason("open-shape", "stays outside the versions: the workload does not settle the shape of its input")
@@ -175,7 +178,7 @@ def constants(body: Body) -> Mask:
     return np.asarray(index.is_op(graph, {"Const"}) & is_free & ~index.mask(graph, graph.feeds | graph.exported))
 
 
-def working_body(module: Module) -> Inference:
+def main_body_facts(module: Module) -> Inference:
     """The body that does the step's work. A SavedModel's top graph and wrappers only pass their inputs on."""
     facts = infer_step(module)
     while True:
@@ -195,16 +198,16 @@ def in_step(body: Body) -> Mask:
 
 
 def search(module: Module) -> Search:
-    facts = working_body(module)
+    facts = main_body_facts(module)
     body, graph = facts.body, facts.body.graph
     runs, needed = in_step(body), _needed(body)
-    left_out = [_LeftOut(reason, nodes & runs) for reason, nodes in _obstacles(facts)]
+    left_out = [_LeftOut(reason, nodes & runs) for reason, nodes in _excluded(facts)]
     while True:
         free = runs & ~constants(body) & ~np.any([nodes for _, nodes, _ in left_out], axis=0)
         region = Region(facts, _heaviest_phase(body, free), needed)
         if not (region.is_member & ~_is_no_work(graph)).any():
             return Search(body, None, left_out)
-        if not (more := [found for found in _objections(region) if (found.nodes & region.is_member).any()]):
+        if not (more := [found for found in _excluded_at_boundary(region) if (found.nodes & region.is_member).any()]):
             return Search(body, region, [*left_out, _LeftOut(APART, free & ~region.is_member)])
         left_out += more
 
@@ -218,8 +221,8 @@ def _may_enter(call: Node, body: Body) -> bool:
     function, module = body.function, body.module
     assert function
     is_special = directives.interface(function.attrs) or any(map(function.attrs.get, _KEPT_WHOLE))
-    is_kept = function.name in known.parts(module) or function.name in module.custom_gradients
-    return not (is_special or is_kept or directives.must_compile(call) or rounding.is_watched(body))
+    is_kept = function.name in versions.parts(module) or function.name in module.custom_gradients
+    return not (is_special or is_kept or directives.must_compile(call) or rounding.feeds_amplifier(body))
 
 
 def _needed(body: Body) -> Mask:
@@ -230,18 +233,19 @@ def _needed(body: Body) -> Mask:
     return np.asarray(np.any([steps.needed_by(graph, signature) for signature in signatures], axis=0))
 
 
-def _obstacles(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
+def _excluded(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     body, graph, module = facts.body, facts.body.graph, facts.body.module
     kinds, edges = index.kinds(graph), index.data_edges(graph)
     is_reference = kinds.map(lambda node: copies.may_be_reference(body, node))
-    stays = masks.feeds(graph) | is_reference | masks.readers_of(graph, is_reference)
-    stays |= index.forms(graph).map(lambda node: not _is_repeatable(body, node))
-    stays |= index.is_op(graph, {"Const"}) & index.mask(graph, graph.exported if body.name is None else ())
-    yield EFFECT, stays | partial.may_skip_a_write(body) | partial.may_skip_a_feed(body)
+    is_named_constant = index.is_op(graph, {"Const"}) & index.mask(graph, graph.exported if body.name is None else ())
+    yield FED, masks.feeds(graph) | is_named_constant
+    yield EFFECT, index.forms(graph).map(lambda node: not _is_repeatable(body, node))
+    yield STATE, is_reference | masks.readers_of(graph, is_reference)
+    yield PARTIAL, partial.may_skip_a_write(body) | partial.may_skip_a_feed(body)
     yield LOOKS_UP, kinds.map(lambda node: any(n.op == "ResourceGather" for n in effects.effects_within(module, node)))
     yield CONDITIONAL, (liveness(graph).ids != 0) | (frames(graph).of_node != OUTSIDE) | index.is_op(graph, _DATAFLOW)
     yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
-    yield VERSIONED, walks.downstream(edges, masks.runs_any(body, known.versions(module).keys()))
+    yield VERSIONED, walks.downstream(edges, masks.runs_any(body, versions.versions(module).keys()))
 
 
 def _is_plain_value(body: Body, node: Node) -> bool:
@@ -259,13 +263,13 @@ def _is_repeatable(body: Body, node: Node) -> bool:
     return all(map(effects.is_repeatable, effects.effects_within(module, node)))
 
 
-def _objections(region: Region) -> Iterator[_LeftOut]:
+def _excluded_at_boundary(region: Region) -> Iterator[_LeftOut]:
     """What must leave a region, given where it begins and ends."""
     graph, facts = region.graph, region.facts
     open_inputs = (value for value in region.inputs if not has_one_shape(facts, value))
     yield _LeftOut(OPEN_SHAPE, index.mask(graph, (n.name for value in open_inputs for n in index.users(graph, value))))
     handles = (value.node for value in region.results if region.body.dtype(value) is DType.RESOURCE)
-    yield _LeftOut(EFFECT, index.mask(graph, handles))
+    yield _LeftOut(STATE, index.mask(graph, handles))
     among, checkable = region.used | region.followers, region.is_member | region.lookahead
     amplifier = rounding.must_be_exact(facts, among, checkable)
     yield _LeftOut(AMPLIFIED, np.isin(amplifier, amplifier[region.is_member & (amplifier >= 0)]), amplifier)

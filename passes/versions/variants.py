@@ -39,7 +39,7 @@ def as_functions(name: str, module: Module, outline: Outline) -> list[Function]:
 
     own = _new_functions(module, outline.region.body.module)
     names = {old: f"{name}_{number}" for number, old in enumerate(own)}
-    made = (variant, *(_unlisted(module.functions[old]) for old in own))
+    made = (variant, *(_without_interface(module.functions[old]) for old in own))
     return [renamed(_without_gradients(function), names) for function in made]
 
 
@@ -66,6 +66,6 @@ def _new_functions(specialised: Module, model: Module) -> list[str]:
     return list(found)
 
 
-def _unlisted(function: Function) -> Function:
+def _without_interface(function: Function) -> Function:
     """A changed copy of an implementation must not be swapped for another, nor another for it."""
     return attrs.evolve(function, attrs=function.attrs.without(*directives.SWAPPING))

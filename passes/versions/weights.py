@@ -22,32 +22,32 @@ _UNPACKED = frozenset({"MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum"})
 
 
 @attrs.frozen
-class Recipe:
+class Expression:
     """How to compute a tensor from the caller's weights."""
 
     op: str
     given: Attrs
-    operands: tuple[Recipe | Value, ...]
+    operands: tuple[Expression | Value, ...]
     dtype: DType
 
     def built(self, edit: Editor, name: str) -> Value:
-        inputs = (each.built(edit, name) if isinstance(each, Recipe) else each for each in self.operands)
+        inputs = (each.built(edit, name) if isinstance(each, Expression) else each for each in self.operands)
         return edit.add(self.op, *inputs, name=name, **self.given).output()
 
 
-def prepared(variant: Module, weights: Mapping[str, Value]) -> dict[str, Recipe]:
+def prepared(variant: Module, weights: Mapping[str, Value]) -> dict[str, Expression]:
     """The nodes that compute an input of compiled code from constants alone. `weights` are the caller's, by node."""
     body, graph = variant.body(), variant.graph
 
-    def recipe(value: Value) -> Recipe | Value:
+    def expression(value: Value) -> Expression | Value:
         node, dtype = graph[value], body.dtype(value)
         assert dtype
         given = Attrs({key: attribute for key, attribute in node.attrs.items() if not key.startswith("_")})
-        return weights.get(node.name) or Recipe(node.op, given, tuple(map(recipe, node.inputs)), dtype)
+        return weights.get(node.name) or Expression(node.op, given, tuple(map(expression, node.inputs)), dtype)
 
     inputs = (graph[value] for node in graph if directives.must_compile(node) for value in node.inputs)
-    chosen = (node for node in inputs if node.op != "Const" and loading.is_known(body, node.output()))
-    return {node.name: found for node in chosen if isinstance(found := recipe(node.output()), Recipe)}
+    chosen = (node for node in inputs if node.op != "Const" and loading.is_foldable(body, node.output()))
+    return {node.name: found for node in chosen if isinstance(found := expression(node.output()), Expression)}
 
 
 def reading(variant: Module, params: Mapping[str, Node]) -> Module:

@@ -158,7 +158,7 @@ def mark_of(node: Node) -> str | None:
 
 def _rearranges_constants(module: Module, fate: Fate) -> bool:
     function, name = fate.place
-    return name in graph_of(module, function) and loading.is_known(module.body(function), Value(name))
+    return name in graph_of(module, function) and loading.is_foldable(module.body(function), Value(name))
 
 
 def _through(marking: Stage, caller: str, outer: Outcome) -> Outcome:

@@ -55,6 +55,7 @@ AMPLIFIED = {
     "quantiser": (lambda x: tf.floor(x * 0.1 + 0.5), PIXELS - 128),
     "epsilon": (lambda p: tf.math.log(tf.reshape(1 - p, [-1, 8]) + 1e-9), floats(np.linspace(0, 1, 64))),
     "standardised constant row": (standardised, np.full((16, 60), 200, np.float32)),
+    "mean deviation": (lambda x: 1 / tf.reduce_mean(tf.abs(x - tf.reduce_mean(x))), 1.1 + PIXELS[:255] * floats(3e-7)),
     "comparison": (lambda x: tf.cast(x / 41.0 >= 1.0, tf.float32), PIXELS),
     "negative zero": (lambda x, m: tf.math.top_k((x - 1) * m, 3)[1], floats([[0, 3, 4, 0]]), floats([[0, 0, 1, 0]])),
     "large offset": (lambda x: (x @ np.eye(8, dtype="f") - 1.7e9) / 3.0, np.full((4, 8), 1.7e9 + 128, np.float32)),

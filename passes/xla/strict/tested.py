@@ -59,6 +59,7 @@ def _table() -> Mapping[str, frozenset[Typing]]:
 _TESTED = _table()
 
 # These may lose a NaN, spread one further, or pick another element because of one, unlike TensorFlow's kernels.
+# A variant checks only those with Trait.LOSES_NAN: at the others XLA keeps a NaN, which its results then show.
 NAN_SENSITIVE = frozenset(
     """ArgMax ArgMin Cast ClipByValue Max MaxPool MaxPoolGrad Maximum Min Minimum Relu Relu6 Relu6Grad ReluGrad Sign
     TopKV2 DepthwiseConv2dNativeBackpropInput EluGrad ReciprocalGrad RsqrtGrad Softmax SoftmaxCrossEntropyWithLogits

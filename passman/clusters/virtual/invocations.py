@@ -41,7 +41,7 @@ def _loop(facts: Inference, node: Node, used: frozenset[int] | None, assume: Ass
         assume(UNKNOWN_TRIP_COUNT, node)
         trips = UNKNOWN_TRIPS
     if condition in module.functions and body in module.functions:
-        used = demand.carried(module.body(condition), module.body(body), used)
+        used = demand.live_loop_variables(module.body(condition), module.body(body), used)
     return [Invocation(condition, trips + 1, None), Invocation(body, trips, used)]
 
 

@@ -24,10 +24,11 @@ class Fusion(enum.IntEnum):
 class Family:
     parent: str | None = None  # whose rate applies if a profile has none for this family
     fusion: Fusion = Fusion.NONE
+    operations: int = 1  # for each element of an elementwise op
 
 
 _STRING_BYTES = 24  # a short string lies within its own record
-_COSTLY_FUNCTIONS = ("divide", "exp", "log", "tanh", "sigmoid", "trig", "erf", "erfc", "pow")
+_COSTLY_FUNCTIONS = dict(divide=4, exp=15, log=20, tanh=15, sigmoid=15, trig=20, erf=15, erfc=30, pow=40)  # noqa: C408
 FAMILIES = {
     "view": Family(None, Fusion.CHEAP),
     "control": Family("view"),
@@ -36,7 +37,7 @@ FAMILIES = {
     "broadcast": Family("elementwise", Fusion.CHEAP),
     "bias": Family("elementwise", Fusion.CHEAP),
     "batch_norm": Family("elementwise", Fusion.LOOP),
-    **dict.fromkeys(_COSTLY_FUNCTIONS, Family("elementwise", Fusion.LOOP)),
+    **{name: Family("elementwise", Fusion.LOOP, count) for name, count in _COSTLY_FUNCTIONS.items()},
     "update": Family("elementwise", Fusion.ROOT),
     "copy": Family(None, Fusion.LOOP),
     "slice": Family("copy", Fusion.CHEAP),

@@ -5,23 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from passman.clusters.virtual.work import Op, Work, size_of, total_bytes
+from passman.clusters.virtual.work import FAMILIES, Op, Work, size_of, total_bytes
 from passman.ir import DType, traits
 from passman.ir.traits import Trait
 
 _FEW = 64
-# How many plain operations one element counts for, by family.
-_OPERATIONS = {
-    "divide": 4,
-    "exp": 15,
-    "tanh": 15,
-    "sigmoid": 15,
-    "erf": 15,
-    "log": 20,
-    "trig": 20,
-    "erfc": 30,
-    "pow": 40,
-}
 Rule = Callable[[Op], Work]
 _RULES: dict[str, Rule] = {}
 
@@ -89,7 +77,7 @@ def _elementwise(op: Op) -> Work:
     family = traits.of(op.node.op).cost
     if family == "elementwise" and any(size_of(value) not in (1, op.out_size) for value in op.inputs):
         family = "broadcast"
-    return Work(family, _OPERATIONS.get(family, 1) * op.out_size, op.traffic)
+    return Work(family, FAMILIES[family].operations * op.out_size, op.traffic)
 
 
 @_rule("Pow")
@@ -162,7 +150,7 @@ def _pool_gradient(op: Op) -> Work:
     return Work("pool_gradient", op.out_size + windows * math.prod(op.node.attrs.get("ksize", (4,))), op.traffic)
 
 
-@_rule("MatMul SparseMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
+@_rule("MatMul _FusedMatMul SparseMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
 def _matmul(op: Op) -> Work:
     is_transposed = op.node.attrs.get("transpose_a") or op.node.attrs.get("adj_x")
     *batch, rows, columns = op.dims(0, 2, output=True)
@@ -199,7 +187,7 @@ def _einsum(op: Op) -> Work:
     return Work("einsum", 2 * count * rows * depth * columns, op.traffic)
 
 
-@_rule("Conv2D Conv3D Conv")
+@_rule("Conv2D _FusedConv2D Conv3D Conv")
 def _conv(op: Op) -> Work:
     *window, depth, _ = op.dims(1, 3)
     family = "conv_pointwise" if math.prod(window) == math.prod(op.node.attrs["strides"]) == 1 else "conv"
