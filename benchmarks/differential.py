@@ -17,7 +17,7 @@ import attrs
 
 from passman.clusters.virtual import VirtualCluster
 from passman.ir import versions
-from passman.passes.xla.strict.tested import TESTED
+from passman.passes.xla.strict.tested import typings
 from passman.registry import load_cluster
 from passman.testing import Failure, steerable_ops
 from passman.testing.checks import SLOW_CPU, Checker
@@ -68,7 +68,7 @@ def simplified(failure, cluster, seconds):
 def program(seed):
     """Ops that XLA may get, and sums and products that feed an op which can amplify their rounding."""
     source = random.Random(seed)
-    ops = source.sample(sorted(steerable_ops() & TESTED.keys()), 6)
+    ops = source.sample(sorted(filter(typings, steerable_ops())), 6)
     ops += (f"{source.choice(ROUNDING)}>{source.choice(AMPLIFIERS)}" for _ in range(source.randrange(3)))
     left_out = [name for name in SELDOM_COMPILED if source.random() < 0.85]
     menu = Menu.of(ops, ["xla", "prints", *left_out], ["CPU:0"], 12)
@@ -87,8 +87,9 @@ def main(folder, programs, first, pipeline, shrink_seconds):
         try:
             verdict = checkers[seed % 2].examine(*program(seed))
         except Failure as failure:
-            tally["failed"] += 1
-            failure = simplified(failure, clusters[seed % 2], shrink_seconds)
+            is_grapplers = failure.kind == ("answers", "Grappler")
+            tally["Grappler changes the original" if is_grapplers else "failed"] += 1
+            failure = simplified(failure, clusters[seed % 2], shrink_seconds / (4 if is_grapplers else 1))
             failure.write_test(folder / f"test_{seed}.py")
             print(f"# Program {seed}, {failure.nodes} nodes: {failure.cause}", flush=True)
         else:

@@ -158,7 +158,8 @@ class _Case:
         self.in_tensorflow, self.was_compiled = comparison.in_tensorflow, comparison.was_compiled
         if found:
             self.inputs = found.inputs
-            raise self.failure("answers", f"changed what the model does: {found.text}", found.is_error)
+            kind = "Grappler" if found.is_grapplers else found.is_error
+            raise self.failure("answers", f"changed what the model does: {found.text}", kind)
         return None
 
 

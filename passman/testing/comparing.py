@@ -22,7 +22,7 @@ from passman.testing import tensorflow_runs
 from passman.testing.inputs import Inputs
 from passman.testing.interpreter import Conditions
 from passman.testing.leeway import Change, Leeway, results
-from passman.testing.outcome import RunError, Trace, Unsupported
+from passman.testing.outcome import Ruling, RunError, Trace, Unsupported
 from passman.testing.trials import finite_trials, trials
 from passman.testing.values import ORDINARY, OTHER_BATCH
 
@@ -34,6 +34,7 @@ class Difference:
     text: str
     inputs: Inputs
     is_error: bool = False
+    is_grapplers: bool = False  # whether the result does what the original would, if Grappler left that alone
 
 
 @attrs.define(eq=False)
@@ -63,9 +64,7 @@ class Comparison:
         change = self.change
         if _has_order(change.before) and (found := self._among([(_Trial(change, variations[0]), None, None)])):
             return found
-        ruling = tensorflow_runs.refereed(
-            change.before, change.after, variations, change.standard.tolerance, with_grappler=True
-        )
+        ruling = _ruling(change, variations, with_grappler=(True, True))
         self.in_tensorflow, self.was_compiled = True, ruling.was_compiled
         first = variations[0]
         variables = {**tensorflow_runs.variables(change.before, first), **first.variables}
@@ -73,7 +72,10 @@ class Comparison:
             # A model that fails on every input is none. Nor does anybody rely on the error of a shape that cannot fit.
             if differences and not (error and (all(ruling.errors[1:] or [""]) or inputs.kind == OTHER_BATCH)):
                 is_error = not error and differences[0].subject == THE_STEP
-                return Difference(str(differences[0]), attrs.evolve(inputs, variables=variables), is_error)
+                inputs = attrs.evolve(inputs, variables=variables)
+                is_grapplers = not _ruling(change, [inputs], with_grappler=(False, True)).differences[0]
+                text = str(differences[0]) + "; it is Grappler that changes the original's" * is_grapplers
+                return Difference(text, inputs, is_error, is_grapplers)
         if all(ruling.errors) and not self._compared:
             raise RunError(f"in TensorFlow: {one_line(ruling.errors[0])}")
         return None
@@ -181,9 +183,7 @@ class _Trial:
             raise RunError("the result fails in TensorFlow, but only with oneDNN")
 
     def _refereed(self) -> Difference | None:
-        change = self.change
-        ruling = tensorflow_runs.refereed(change.before, change.after, [self.inputs], change.standard.tolerance)
-        [found] = ruling.differences
+        [found] = _ruling(self.change, [self.inputs], with_grappler=(False, False)).differences
         return Difference(str(found[0]), self.inputs) if found else None
 
     def _judge(self, order: int) -> Difference | None:
@@ -224,6 +224,10 @@ class _Trial:
 
     def _run(self, order: int, draws_as: Mapping[str, str]) -> Trace:
         return self.leeway.run(self.change.after, Conditions(order, draws_as=draws_as))
+
+
+def _ruling(change: Change, starts: Sequence[Inputs], with_grappler: tuple[bool, bool]) -> Ruling:
+    return tensorflow_runs.refereed(change.before, change.after, starts, change.standard.tolerance, with_grappler)
 
 
 def is_compiled(module: Module) -> bool:

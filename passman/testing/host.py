@@ -56,19 +56,19 @@ class Host:
     def refereed(
         self,
         programs: tuple[Program, Program],
-        options: SessionOptions,
+        options: tuple[SessionOptions, SessionOptions],
         cases: Sequence[Mapping[str, Array]],
         variables: Mapping[str, Array],
         tolerance: float | None,
         compiled: Set[str],
     ) -> Ruling:
         """The verdict of `passman compare` on these feeds."""
-        with Session(programs[0], options, self._announce) as original:
+        with Session(programs[0], options[0], self._announce) as original:
             original.start_from(variables)
             referee = Referee(original, tolerance)
             trials = [Inputs(feeds, is_hard=True, is_large=any(map(_is_large, feeds.values()))) for feeds in cases]
             errors = [referee.expected(inputs).cause for inputs in trials]
-            with Session(programs[1], options, self._announce) as candidate:
+            with Session(programs[1], options[1], self._announce) as candidate:
                 referee.admit(candidate)
                 candidate.start_from(variables)
                 found = [referee.check(candidate, inputs) for inputs in trials]

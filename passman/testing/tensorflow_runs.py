@@ -79,10 +79,11 @@ def trace(module: Module, inputs: Inputs, *, keeps_values: bool = False) -> Trac
 
 
 def refereed(
-    before: Module, after: Module, starts: Sequence[Inputs], tolerance: float | None, *, with_grappler: bool = False
+    before: Module, after: Module, starts: Sequence[Inputs], tolerance: float | None, with_grappler: tuple[bool, bool]
 ) -> Ruling:
     """What `passman compare` says. The variables are those of the first start."""
-    feeds, options = [inputs.for_step(before) for inputs in starts], _STOCK if with_grappler else _PLAIN
+    feeds = [inputs.for_step(before) for inputs in starts]
+    options = tuple(_STOCK if is_on else _PLAIN for is_on in with_grappler)
     with tempfile.NamedTemporaryFile() as log:
         first, second = (_program(module, feeds[0], before, Path(log.name)) for module in (before, after))
         programs = attrs.evolve(first, key=_ORIGINAL), attrs.evolve(second, key=_RESULT)

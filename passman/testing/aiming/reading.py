@@ -59,18 +59,19 @@ class Source:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[set[tuple[CodeType, int]]]:
-        """Collect the lines of this code that run meanwhile."""
-        lines, earlier = set[tuple[CodeType, int]](), sys.gettrace()
+        """Collect the instructions of this code that run meanwhile. Lines would not show how far a condition got."""
+        reached, earlier = set[tuple[CodeType, int]](), sys.gettrace()
 
         def trace(frame: FrameType, event: str, argument: object) -> Any:
             if frame.f_code.co_filename not in self.files:
                 return None
-            lines.add((frame.f_code, frame.f_lineno))
+            frame.f_trace_opcodes = True
+            reached.add((frame.f_code, frame.f_lasti))
             return trace
 
         sys.settrace(earlier or trace)  # a debugger keeps its place
         try:
-            yield lines
+            yield reached
         finally:
             sys.settrace(earlier)
 

@@ -18,6 +18,8 @@ def elementwise(draw: Draw, x: Operand) -> list[Any]:
 
 
 def _partner(draw: Draw, x: Operand) -> Operand:
+    if draw.prefers_scalars and not draw.one_in(4):
+        return draw.weights(())
     shape = draw.broadcasting(x.shape)
     return draw.weights(shape, positive=draw.one_in(3)) if draw.one_in(2) else draw.data(shape)
 
@@ -52,6 +54,9 @@ def _unary(draw: Draw, x: Operand) -> list[Any]:
 @recipe("Cast")
 def _cast(draw: Draw, x: Operand) -> list[Any]:
     draw.attr("Truncate", [False, True] if draw.mentioned("Truncate") else [False])  # `tf.cast` cannot set it
+    if draw.one_in(2):  # back to an earlier dtype, or on to one of the same kind
+        alike = [dtype for dtype in draw.dtypes if dtype is not x.dtype][-2:]
+        draw.attr("DstT", alike if alike and not draw.one_in(3) else draw.kindred(x.dtype))
     return [x]
 
 

@@ -122,7 +122,8 @@ class _Builder:
             x, main = None, Operand(scope.choose_type(own)[1])
         if x and (x.dtype not in own.dtypes or len(x.dims) not in own.ranks):
             raise Rejected
-        draw = Draw(scope, definition, sketch.attributes, len(parts), [term.dims for term in scope.terms])
+        shapes, dtypes = [term.dims for term in scope.terms], [term.dtype for term in scope.terms]
+        draw = Draw(scope, definition, sketch.attributes, len(parts), shapes, dtypes)
         proposed = describe(draw, recipe.propose(draw, main))
         if parts and len(parts) != len(proposed):
             raise Rejected

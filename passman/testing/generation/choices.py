@@ -22,6 +22,7 @@ class Hints:
     numbers: tuple[float, ...] = ()
     words: frozenset[str] = frozenset()
     vectors: tuple[tuple[int, ...], ...] = ()  # such as a permutation
+    are_scalars: bool = False  # whether, in this module, most constants are scalars with one of the `numbers`
 
 
 @attrs.define(eq=False)
@@ -44,3 +45,7 @@ class Chooser:
     def shuffled(self, items: Sequence[T]) -> list[T]:
         rest = list(items)
         return [rest.pop(-1 - self.below(len(rest))) for _ in items]
+
+    def near(self, number: float) -> float:
+        """A near miss, for a test of a constant that lets too much through."""
+        return self.choose((number + 1, -number, number + 0.25, number - 1, 2 * number, 3 * number, 6 * number))

@@ -64,12 +64,22 @@ class Draw:
     _required: Mapping[str, Any] = attrs.Factory(dict)  # by a pattern: a value, or a test of one
     _arity: int = 0  # the number of inputs, if a pattern fixes it
     shapes: Sequence[Dims] = ()  # of the values so far
+    dtypes: Sequence[DType] = ()  # likewise
     attributes: dict[str, Any] = attrs.field(factory=dict, init=False)
     defined_outputs: int | None = attrs.field(default=None, init=False)  # set it if later ones are a kernel's own
 
     @property
     def op(self) -> str:
         return self.definition.name
+
+    @property
+    def prefers_scalars(self) -> bool:
+        return self._chooser.hints.are_scalars
+
+    def kindred(self, dtype: DType | None) -> list[DType]:
+        """The dtypes that hold the same kind of number."""
+        dtypes = signatures.COMMON + signatures.NARROW * ("narrow" in self._chooser.features)
+        return [each for each in dtypes if dtype and each.is_float == dtype.is_float]
 
     def below(self, limit: int) -> int:
         return self._chooser.below(limit)

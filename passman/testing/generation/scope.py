@@ -155,10 +155,11 @@ class Scope(Chooser):
         if found and self.one_in(4):
             return self._recent(found)
         values = make_up(str(self.below(100)), dtype, dims, self.choose((0, 0, 1)))
-        if dtype is not DType.STRING and not self.below(3):
-            filled = np.full(
-                dims, self.choose(self.hints.numbers if self.hints.numbers and self.one_in(2) else _FILLINGS)
-            )
+        is_named = self.hints.are_scalars and not dims and not self.one_in(4)
+        if dtype is not DType.STRING and (is_named or not self.below(3)):
+            numbers = self.hints.numbers if is_named or self.one_in(2) else ()
+            number = self.choose(numbers or _FILLINGS)
+            filled = np.full(dims, self.near(number) if self.one_in(4) else number)
             if filled.size > 1 and self.one_in(5):
                 filled.flat[-1] += 1
             with np.errstate(all="ignore"):

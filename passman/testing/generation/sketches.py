@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from passman.evaluation import Array
 from passman.ir import DType, Shape
@@ -48,6 +49,8 @@ class Sketch:
         dropped |= {"is_constant": False} if chooser.one_in(3) else {}
         kept = {name: value for name, value in self.attributes.items() if not chooser.one_in(odds)}
         changes = {field: value for field, value in dropped.items() if chooser.one_in(odds)}
+        if self.values is not None and not self.values.ndim and self.values.dtype.kind in "fi" and chooser.one_in(odds):
+            changes["values"] = np.asarray(chooser.near(self.values.item()))
         return attrs.evolve(self._with_parts(lambda part: part.loosened(chooser, odds)), attributes=kept, **changes)
 
     def of_any_dtype(self) -> Sketch:

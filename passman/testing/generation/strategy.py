@@ -144,7 +144,8 @@ class Menu:
             settings = [name for name in _SETTINGS if name in features and source.random() < 0.2]
             favoured += [Sketch(("twin",))] * ("twins" in features and source.random() < 0.2)
             favoured += [Sketch(tuple(catalogue.families()[name])) for name in settings]
-        return attrs.evolve(self, features=frozenset(features), favoured=favoured, max_steps=steps)
+        hints = attrs.evolve(self.hints, are_scalars=source.random() < 0.25)
+        return attrs.evolve(self, features=frozenset(features), favoured=favoured, max_steps=steps, hints=hints)
 
     @functools.cached_property
     def _mix(self) -> list[list[str]]:
