@@ -145,7 +145,7 @@ class _Trial:
             return None
         try:
             if isinstance(actual, RunError):
-                self._check_not_onednn(expected)
+                self._check_not_onednn()
                 return self._broken(actual)
             text = self.leeway.difference(actual, expected)
             if text and self.leeway.difference(self.leeway.expected, expected):
@@ -161,26 +161,38 @@ class _Trial:
         return self._judge(0) or (next(filter(None, map(self._judge, (1, 2, 3))), None) if self._had_choice else None)
 
     def _check_second_opinion(self) -> None:
-        """TensorFlow's kernels have faults of their own, which a sound rewrite may run into."""
-        try:
-            is_confirmed = self.in_interpreter() is not None
-        except Unsupported:
-            return
-        if not is_confirmed:
-            raise RunError("TensorFlow and the interpreter disagree on the result")
+        """A sound rewrite may run into a kernel's own fault: oneDNN's Softmax loses a NaN, for one.
 
-    def _check_not_onednn(self, expected: Trace) -> None:
+        So NumPy must see the difference too, or where it cannot tell, TensorFlow without oneDNN.
+        """
+        alone = attrs.evolve(self.change, standard=attrs.evolve(self.change.standard, uses_kernels=False))
+        try:
+            is_confirmed = _Trial(alone, self.inputs).in_interpreter() is not None
+        except Unsupported:
+            is_confirmed = self._is_seen_with_kernels() and not self._agrees_without_onednn()
+        if not is_confirmed:
+            raise RunError("the difference is between TensorFlow's kernels")
+
+    def _is_seen_with_kernels(self) -> bool:
+        """Op by op, where nothing is fused."""
+        try:
+            return self.in_interpreter() is not None
+        except Unsupported:
+            return True
+
+    def _check_not_onednn(self) -> None:
         """It fuses a Pad into a convolution whatever their layout, and a sound rewrite may let the two meet."""
-        before, after = self.change.before, self.change.after
-        if not _has(after, Trait.CONTRACTS) or self.in_interpreter():
-            return
-        found = tensorflow_runs.reference_trace(after, self.inputs, before)
-        if isinstance(found, Trace):
-            is_fault = self.leeway.is_close(found, expected)
-        else:  # only oneDNN has some layouts, and then the original fails too
-            is_fault = isinstance(tensorflow_runs.reference_trace(before, self.inputs, before), Unsupported)
-        if is_fault:
+        is_suspect = _has(self.change.after, Trait.CONTRACTS) and not self._is_seen_with_kernels()
+        if is_suspect and self._agrees_without_onednn(if_unsupported=True):
             raise RunError("the result fails in TensorFlow, but only with oneDNN")
+
+    def _agrees_without_onednn(self, if_unsupported: bool = False) -> bool:
+        """Some layouts have no other CPU kernel."""
+        before, after = self.change.before, self.change.after
+        expected = tensorflow_runs.reference_trace(before, self.inputs, before)
+        if isinstance(expected, RunError):
+            return if_unsupported
+        return self.is_alike(tensorflow_runs.reference_trace(after, self.inputs, before), expected)
 
     def _refereed(self) -> Difference | None:
         [found] = _ruling(self.change, [self.inputs], with_grappler=(False, False)).differences
