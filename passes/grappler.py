@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from passman import Context, Pass, option
-from passman.ir import DeviceName, Module, Node, UsageError, calls, from_bytes, to_bytes
+from passman.ir import DeviceName, Module, Node, UsageError, calls, from_bytes, index, to_bytes
 from passman.ir.errors import suggest
 from passman.ir.graph import NO_DEVICE
 
@@ -59,17 +59,19 @@ class Grappler(Pass):
 
 def _in_place_of(module: Module, optimized: Module) -> Module:
     """The optimised graphs, with the interface that they had. A function that the file names stays as it was."""
-    old = module.graph
+    old, new = module.graph, optimized.graph
+    # It leaves dead nodes behind, some of them ill typed, for the session to prune.
+    needed = set(index.names(new, index.ancestors(new, (name for name in old.roots | old.feeds if name in new))))
 
     def restored(node: Node) -> Node:
         was_pinned = node.name in old and old[node.name].device
         node = attrs.evolve(node, device=NO_DEVICE) if node.device == _CPU and not was_pinned else node
-        ties = tuple(f"loc:@{name}" for name in node.colocated_with if name in optimized.graph)
+        ties = tuple(f"loc:@{name}" for name in node.colocated_with if name in needed)
         if len(ties) < len(node.colocated_with):  # it runs after placement, so it lets these dangle
             node = attrs.evolve(node, attrs=node.attrs | {"_class": ties} if ties else node.attrs.without("_class"))
         return node
 
-    nodes = {node.name: restored(node) for node in optimized.graph}
+    nodes = {node.name: restored(node) for node in new if node.name in needed}
     ordered = [*(nodes.pop(node.name) for node in old if node.name in nodes), *nodes.values()]
     named = calls.reachable(module, module.exported_functions) & module.functions.keys()
     functions = {**optimized.functions, **{name: module.functions[name] for name in sorted(named)}}

@@ -2,6 +2,7 @@
 
 import planted
 import pytest
+import rewrites
 from hypothesis import settings
 
 from passman import testing
@@ -23,7 +24,7 @@ def test_the_bug_is_caught_and_shrunk(source, tmp_path):
         testing.fuzz(pass_class(source)(planted=True))
     failure = caught.value
     assert failure.check == CAUGHT_BY.get(source.__name__, "answers")
-    assert failure.nodes <= (12 if source is planted.fold_zeros_like else 8)  # a loop takes that many
+    assert failure.nodes <= 8
     testing.check(source, failure.module, feeds=failure.inputs.feeds)
 
     failure.write_test(path := tmp_path / "test_found.py")
@@ -36,4 +37,15 @@ def test_the_bug_is_caught_and_shrunk(source, tmp_path):
 
 @each_pass
 def test_the_correct_twin_passes(source):
-    testing.fuzz(source, examples=settings().max_examples)
+    assert not testing.fuzz(source, examples=settings().max_examples).limits
+
+
+@pytest.mark.parametrize(
+    "name", ["gather_first", "bias_as_sum", "cancel_casts", "mean_as_sum", "negate_comparison", "expand_softmax"]
+)
+def test_a_slip_in_an_attribute_a_dtype_a_shape_or_a_value_is_caught(name):
+    """benchmarks/fuzzing.py tries all of them."""
+    with pytest.raises(testing.Failure) as caught:
+        testing.fuzz(pass_class(source := getattr(rewrites, name))(planted=True))
+    assert (caught.value.check, caught.value.nodes <= 6) == ("answers", True)
+    testing.check(source, caught.value.module, feeds=caught.value.inputs.feeds)

@@ -131,7 +131,8 @@ def test_fuzz_on_the_command_line(tmp_path):
     assert (done.exit_code, "Shrunk to 4 nodes" in done.output) == (1, True)
     assert replay(tmp_path / "test_it.py").check == "answers"
     assert "No failure: prune changed" in passman("fuzz", "prune", "-n", 10).output
-    assert "never fired in 1 modules" in passman("fuzz", "none", "--seconds", 0).output
+    idle = passman("fuzz", "none", "--seconds", 0)
+    assert (idle.exit_code, "never fired in 1 modules" in idle.output, "--from MODEL" in idle.output) == (3, True, True)
     for mistake in (["--favour", "Rellu"], ["--without", "loop"], ["--skip", "valid"]):
         assert passman("fuzz", "prune", *mistake).exit_code == 2
 

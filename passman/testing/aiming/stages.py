@@ -36,7 +36,7 @@ class Stage:
     def promise(self) -> float:
         """Earlier passes take time, which a pass that seldom fires needs for more modules. So they must pay soon."""
         if self.earlier and not self.changed:
-            return 0.25 / (self.tried + 2) ** 2
+            return float(0.5 / (self.tried + 2) ** 1.5)
         return (self.changed + 1) / (self.tried + 2)
 
     def prepared(self, module: Module) -> Module:

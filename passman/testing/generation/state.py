@@ -96,7 +96,8 @@ def _check(scope: Scope, op: str, x: Term) -> Term:
         return scope.op(op, [x], [x], message="not finite")[0]
     flag = example_of(DType.BOOL)
     holds = scope.helper("All", scope.helper("IsFinite", x, like=flag), scope.constant(range(len(x.dims))))
-    scope.terms.append(scope.helper("Identity", x, after=[scope.node(op, holds, x).name]))
+    scope.reads += (scope.node(op, holds, x, after=scope.writes).name,)  # a function must say that it is to run
+    scope.terms.append(scope.helper("Identity", x, after=scope.reads[-1:]))
     return scope.terms[-1]
 
 

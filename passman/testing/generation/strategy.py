@@ -40,6 +40,7 @@ FEATURES = frozenset(
 ) - {"arithmetic"}
 # What a pass must get right around the ops that it rewrites.
 _SETTINGS = ("variables", "functions", "branches", "loops", "switches", "frames", "prints")
+_PLAIN_PRODUCT = dict.fromkeys(("transpose_a", "transpose_b", "grad_a", "grad_b"), False)
 # Runs of ops that real models are full of.
 _IDIOMS = (
     Sketch.chain("MatMul", "BiasAdd", "Relu"),
@@ -52,7 +53,7 @@ _IDIOMS = (
     Sketch.chain("Mul", "AddV2"),
     Sketch(("Reshape",), (Sketch(name="x"), Sketch(("Shape",)))),
     Sketch(("Fill",), (Sketch(("Shape",)), Sketch())),
-    Sketch(("AddN",), (Sketch(("MatMul",), (Sketch(), Sketch(name="weights"))),) * 3),
+    Sketch(("AddN",), (Sketch(("MatMul",), (Sketch(), Sketch(name="weights")), attributes=_PLAIN_PRODUCT),) * 4),
 )
 # Among so many elementwise ops, those that every model has would be rare.
 _USUAL = ("AddV2", "Mul", "Sub", "RealDiv", "Relu", "Cast", "Identity", "Sum", "Mean", "Tanh", "Sigmoid", "Maximum")
@@ -100,12 +101,17 @@ class Menu:
         return Menu(FEATURES - without | {"arithmetic"}, favoured, pins, max_steps)
 
     def sample(self, source: random.Random, fewest_steps: int = 1) -> Example:
-        steps = itertools.count(1)
+        """A plain module makes many choices in the usual way. Many passes need that of all but one attribute."""
+        steps, plainness = itertools.count(1), source.choice((0, 0, 0.3, 0.5))
+
+        def below(limit: int) -> int:
+            return 0 if source.random() < plainness else source.randrange(limit)
 
         def step(scope: Scope, odds_of_ending: int) -> bool:
-            return self.step(scope, odds_of_ending if scope.depth or next(steps) > fewest_steps else 0)
+            may_end = odds_of_ending and (scope.depth or next(steps) >= fewest_steps)
+            return not (may_end and not source.randrange(odds_of_ending)) and self.step(scope, 0)
 
-        return self.example(source.randrange, step)
+        return self.example(below, step)
 
     def example(self, below: Callable[[int], int], step: Callable[[Scope, int], bool]) -> Example:
         def grow(scope: Scope, most: int) -> None:
@@ -213,8 +219,9 @@ def _finished(top: Scope) -> Example:
     signature = Signature(inputs, outputs, top.effects, shapes)
     stored = {name: values for name, values in shared.stored.items() if any(node.name == name for node in top.nodes)}
     graph = Graph(tuple(top.nodes), {"serving_default": signature})
-    graph = graph.exporting([*inputs, *signature.roots, *(f"{name}/Assign" for name in stored)])
-    module = Module(graph, shared.functions, custom_ops=shared.custom_ops)
+    initializers = frozenset(f"{name}/Assign" for name in stored)  # as in a GraphDef, nothing but their place says so
+    graph = graph.exporting([*inputs, *signature.roots, *sorted(initializers)])
+    module = Module(graph, shared.functions, custom_ops=shared.custom_ops, presumed_fetches=initializers)
     alternatives = {name for name, function in module.functions.items() if directives.interface(function.attrs)}
     module = module.without_functions(module.functions.keys() - calls.reachable(module, [None, *alternatives]))
     feeds = {name: array for name, array in shared.feeds.items() if name in inputs}
