@@ -97,11 +97,11 @@ def fuzz(
     `ops` and `without` are as for `modules`. By default, `ops` are those that the pass's code names. Half the modules
     are mutated pieces of the `model`, if there is one. With no `cluster`, two simulated ones take turns.
     """
-    deadline, menu = time.monotonic() + seconds, Menu.of(ops or (), without, (), _MOST_STEPS)
+    menu = Menu.of(ops or (), without, (), _MOST_STEPS)
     checker = Checker.of(passes, skip, cluster or CLUSTER, Standard(tolerance, strict, "tensorflow" in menu.features))
     if checker.standard.uses_kernels:
         tensorflow_runs.start()
-    source = random.Random(seed)
+    deadline, source = time.monotonic() + seconds, random.Random(seed)
     stages = Stages([checker] if cluster else [checker, attrs.evolve(checker, cluster=SLOW_CPU)], source)
     round_ = _Round(checker, stages, Aim(leaves(checker.pass_), menu, source), lambda text: progress(text, 0))
     if model is not None:

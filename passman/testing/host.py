@@ -30,6 +30,9 @@ class Host:
         self._announce = announce
         gc.freeze()  # spare later collections TensorFlow's many modules
 
+    def is_ready(self) -> bool:
+        return True
+
     def kernel(self, op: str, values: Mapping[str, Any], inputs: Sequence[Array], count: int) -> list[Array]:
         """The `count` outputs of one op."""
         tensors = [tf.constant(array, tf.string if array.dtype == object else array.dtype) for array in inputs]

@@ -41,8 +41,8 @@ def is_installed() -> bool:
 
 
 def start() -> None:
-    """Let TensorFlow load while there is other work to do."""
-    _worker(is_reference=False)
+    """Wait until TensorFlow has loaded."""
+    _call("is_ready")
 
 
 def kernel(definition: OpDef, values: Attrs, inputs: Sequence[Array]) -> list[Array]:

@@ -74,6 +74,8 @@ class Aim:
         for pattern in sought[:_MOST_LEARNT] if len(self._patterns) < _MOST_LEARNT else ():
             self._patterns.setdefault(repr(pattern).partition(" at 0x")[0], sketching.of_pattern(pattern))
             self.unknown_ops |= {op for op in pattern.mentioned_ops if not catalogue.can_generate(op)}
+        if not self._named:
+            self._named = [Sketch((op,)) for op in sorted(self._code.ops_in_arguments)]
         if not self._lines.issuperset(lines):
             self._lines |= lines
             self._learn([(b, node) for b in module.bodies() for node in b if node.op in self._menu.hints.ops], 4)

@@ -20,6 +20,7 @@ from passman.testing.generation.constructs import CONSTRUCTS
 _MOST_ENTRIES = 48  # a longer table lists the ops that a pass avoids, or nearly all that there are
 _MOST_OPS = 12  # once the nearer code names so many, the rest is not read for ops
 _LONGEST_VECTOR = 8
+_DEEPEST_TABLE = 4
 
 
 @attrs.define(eq=False)
@@ -28,6 +29,7 @@ class Source:
 
     packages: frozenset[str]
     files: set[str] = attrs.Factory(set)
+    ops_in_arguments: set[str] = attrs.Factory(set)  # seen while tracing: a table of ops may be loaded, not written
     _literals: list[list[object]] = attrs.Factory(list)  # by distance
     _seen: dict[int, object] = attrs.Factory(dict)
 
@@ -65,6 +67,9 @@ class Source:
         def trace(frame: FrameType, event: str, argument: object) -> Any:
             if frame.f_code.co_filename not in self.files:
                 return None
+            if event == "call" and id(frame.f_code) not in self._seen:
+                self._seen[id(frame.f_code)] = frame.f_code
+                self.ops_in_arguments.update(_sets_of_ops(frame.f_locals, _DEEPEST_TABLE))
             frame.f_trace_opcodes = True
             reached.add((frame.f_code, frame.f_lasti))
             return trace
@@ -120,6 +125,18 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _nested(inner)
+
+
+def _sets_of_ops(found: object, depth: int) -> Iterator[str]:
+    """The members of small frozen sets of ops, other than those that describe the module or the run."""
+    if isinstance(found, frozenset) and len(found) <= _MOST_OPS:
+        yield from (op for op in found if isinstance(op, str) and op[:1].isupper() and catalogue.can_generate(op))
+    elif depth and isinstance(found, Mapping) and len(found) <= _MOST_ENTRIES:
+        for part in found.values():
+            yield from _sets_of_ops(part, depth - 1)
+    elif depth and attrs.has(type(found)) and not type(found).__module__.startswith(("passman.ir", "passman.context")):
+        for field in attrs.fields(type(found)):
+            yield from _sets_of_ops(getattr(found, field.name, None), depth - 1)
 
 
 def _is_vector(items: tuple[Any, ...] | list[Any]) -> bool:

@@ -54,6 +54,9 @@ _IDIOMS = (
     Sketch(("Reshape",), (Sketch(name="x"), Sketch(("Shape",)))),
     Sketch(("Fill",), (Sketch(("Shape",)), Sketch())),
     Sketch(("AddN",), (Sketch(("MatMul",), (Sketch(), Sketch(name="weights")), attributes=_PLAIN_PRODUCT),) * 4),
+    Sketch(
+        ("AddN",), (Sketch(("MatMul",), (Sketch(name="x"), Sketch(is_constant=True)), attributes=_PLAIN_PRODUCT),) * 3
+    ),
 )
 # Among so many elementwise ops, those that every model has would be rare.
 _USUAL = ("AddV2", "Mul", "Sub", "RealDiv", "Relu", "Cast", "Identity", "Sum", "Mean", "Tanh", "Sigmoid", "Maximum")
@@ -141,11 +144,13 @@ class Menu:
         features |= self.features & {"arithmetic", "tensorflow"}
         favoured = source.sample(self.favoured, min(source.randint(1, 3), len(self.favoured)))
         steps = source.randint(2, self.max_steps)
+        ops = frozenset[str]().union(*(sketch.all_ops for sketch in favoured))
+        idioms = [idiom for idiom in _IDIOMS if "layers" in features and not ops.isdisjoint(idiom.all_ops)]
         if favoured and source.random() < 0.5:  # alone, or nearly so, nothing hides what a rewrite does
             steps = source.randint(1, 2)
+            if idioms and not any(sketch.parts for sketch in favoured) and source.random() < 0.5:
+                favoured = [source.choice(idioms)]
         else:
-            ops = frozenset[str]().union(*(sketch.all_ops for sketch in favoured))
-            idioms = [idiom for idiom in _IDIOMS if "layers" in features and not ops.isdisjoint(idiom.all_ops)]
             favoured += source.sample(idioms, min(len(idioms), 1))
             settings = [name for name in _SETTINGS if name in features and source.random() < 0.2]
             favoured += [Sketch(("twin",))] * ("twins" in features and source.random() < 0.2)
