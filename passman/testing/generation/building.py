@@ -66,6 +66,8 @@ class _Builder:
 
     def _leaf(self, sketch: Sketch, want: Want, asked: Operand | None, depth: int) -> Term:
         scope = self.scope
+        if sketch.is_new:
+            return scope.fresh(*((asked.dtype, asked.shape) if asked and asked.dtype else scope.choose_type(want)))
         is_data = not sketch.is_constant and (asked is None or asked.role in (Role.DATA, Role.WEIGHTS))
         if is_data and scope.hints.ops and depth < _MOST_NESTED and scope.one_in(2 * depth + bool(asked)):
             return self._output(ANY, scope.choose(scope.hints.ops), want, asked, depth)

@@ -26,6 +26,7 @@ class Sketch:
     name: str | None = None  # sketches with one name are one value
     dtypes: tuple[DType, ...] = ()
     shape: Shape = attrs.Factory(Shape)
+    is_new: bool = False  # whether it must depend on nothing that is already there
     is_constant: bool = False
     values: Array | None = None  # of a constant. A scalar stands for every element
     alternatives: tuple[Sketch, ...] = ()  # if there are any, it is one of these

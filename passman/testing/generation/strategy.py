@@ -53,7 +53,9 @@ _IDIOMS = (
     Sketch.chain("Mul", "AddV2"),
     Sketch(("Reshape",), (Sketch(name="x"), Sketch(("Shape",)))),
     Sketch(("Fill",), (Sketch(("Shape",)), Sketch())),
-    Sketch(("AddN",), (Sketch(("MatMul",), (Sketch(), Sketch(name="weights")), attributes=_PLAIN_PRODUCT),) * 4),
+    Sketch(
+        ("AddN",), (Sketch(("MatMul",), (Sketch(is_new=True), Sketch(name="weights")), attributes=_PLAIN_PRODUCT),) * 4
+    ),
     Sketch(
         ("AddN",), (Sketch(("MatMul",), (Sketch(name="x"), Sketch(is_constant=True)), attributes=_PLAIN_PRODUCT),) * 3
     ),
