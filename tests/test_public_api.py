@@ -32,10 +32,10 @@ STABLE = (
 )
 MODULES = re.findall(r"^\| `(passman[\w.]*)` \|", STABLE, re.MULTILINE)
 # Only passman makes these, so their constructors are free to change.
-HANDED_OUT = """Body CallGroups Conflict Context CycleError DagState DeviceClash Diagnosis Editor Explanation Failure
-    Fact Finding FuzzSummary Inference Group Implementation Match Memory Op Outcome Partition PassError Pattern
-    Placement PlacementError Port Ports PossibleDevices Record Result Site Step StepSummary Tally Total Transfer
-    UnknownNodeError Variable XlaCluster""".split()  # noqa: SIM905
+HANDED_OUT = """Body CallGroups Conflict Context CycleError DagState DeviceClash Diagnosis Draw Editor Explanation
+    Failure Fact Finding FuzzSummary Inference Group Implementation Match Memory Op Outcome Partition PassError
+    Pattern Placement PlacementError Port Ports PossibleDevices Record Result Site Step StepSummary Tally Total
+    Transfer UnknownNodeError Variable XlaCluster""".split()  # noqa: SIM905
 # Members that other parts of passman need, but that are not promised to users.
 INTERNAL = {
     "ArgDef": "dtypes",

@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -135,7 +135,7 @@ def _sets_of_ops(found: object, depth: int) -> Iterator[str]:
         for part in found.values():
             yield from _sets_of_ops(part, depth - 1)
     elif depth and attrs.has(type(found)) and not type(found).__module__.startswith(("passman.ir", "passman.context")):
-        for field in attrs.fields(type(found)):
+        for field in attrs.fields(cast(Any, type(found))):  # one that is being made may not have them all yet
             yield from _sets_of_ops(getattr(found, field.name, None), depth - 1)
 
 
