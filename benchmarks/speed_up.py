@@ -25,6 +25,7 @@ class Row(NamedTuple):
     error: float
     search_seconds: float
     warm_up_seconds: float
+    size: float  # of the larger result, over that of the input
 
     @property
     def over_plain(self) -> float:
@@ -35,12 +36,17 @@ class Row(NamedTuple):
         return min(self.plain, self.jit) / self.local
 
 
+def size_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+
 def measure(model: Model, folder: Path, bare: str) -> Row:
     virtual = model.optimise(folder / f"{model.name}_virtual", python=bare)
     seconds, local = timed(lambda: model.optimise(folder / f"{model.name}_local", "--cluster=local"))
     figures = model.referee(virtual, local)
     error, warm_up = max(f["error"] for f in figures[2:]), figures[3]["first_three_steps_s"]
-    return Row(model.name, *(f["step_ms"] for f in figures), error, seconds, warm_up)
+    size = max(map(size_of, (virtual, local))) / size_of(model.path)
+    return Row(model.name, *(f["step_ms"] for f in figures), error, seconds, warm_up, size)
 
 
 def verdict(title: str, ratios: list[float], least: float) -> bool:
@@ -81,12 +87,13 @@ def draw(rows: list[Row], path: Path) -> None:
 def main(zoo: Path, names: tuple[str, ...], chart: Path | None, bare: str, keep: Path | None) -> None:
     rows = []
     times = (f"{mode}, ms" for mode in ("plain", "auto-JIT", "virtual", "local"))
-    print_header("model", *times, "virtual over plain", "local over the better", "error", "search, s", "warm-up, s")
+    ratios = "virtual over plain", "local over the better"
+    print_header("model", *times, *ratios, "error", "search, s", "warm-up, s", "size")
     for model in find(zoo, names):
         with tempfile.TemporaryDirectory() as scratch:
             rows.append(row := measure(model, keep or Path(scratch), bare))
         seconds = f"{row.search_seconds:.0f}", f"{row.warm_up_seconds:.1f}"
-        print_row([*row[:5], row.over_plain, row.over_better, f"{row.error:.0e}", *seconds])
+        print_row([*row[:5], row.over_plain, row.over_better, f"{row.error:.0e}", *seconds, row.size])
     if chart:
         draw(rows, chart)
     met = [

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy.typing as npt
 
-from passman.ir import DType, Editor, Node, Tensor, TensorType, Value
+from passman.ir import DType, Editor, Node, Tensor, TensorType, Value, directives
 from passman.ir.dataflow import loading
 from passman.ir.editor import Operand
 from passman.ir.inference import infer
@@ -46,6 +46,10 @@ class Site:
 
     def at_load(self, op: str, weights: Value, operand: Sequence[int]) -> Value:
         """Reshape or transpose a constant outside XLA. TensorFlow does that once, so the file needs no second copy."""
+        sources = [self.edit.node(weights)]
+        for node in sources:  # they leave their XLA cluster too, or a path would leave it and come back
+            self.edit.update(node, attrs=node.attrs.without(directives.XLA_CLUSTER, directives.XLA_ALREADY_CLUSTERED))
+            sources += map(self.edit.node, node.inputs)
         outside = attrs.evolve(self, inherited={})
         return outside.add(op, weights, outside.constant(operand, DType.INT32))
 

@@ -10,6 +10,7 @@ from passman import ir, registry
 from passman.clusters.virtual import Hardware, Profile, Rate, VirtualCluster
 from passman.ir import directives
 from passman.passes.xla import marks
+from passman.testing.legality import illegal_xla_cluster
 
 RANDOM = np.random.default_rng(0)
 MARK = "mark-for-compilation{min_size=0}"
@@ -198,3 +199,10 @@ def test_no_barrier_is_left_outside_xla():
     result = passman.PassManager("decluster-by-cost", machine(call_seconds=100.0)).run(selected)
     assert "XlaOptimizationBarrier" in ops(selected)
     assert "XlaOptimizationBarrier" not in ops(result.module)
+
+
+def test_weights_that_are_prepared_outside_xla_close_no_cycle():
+    module, _ = layer("MatMul", (2, 8), noise(8, 128))
+    result = passman.PassManager(f"{MARK}, select-by-cost", machine(matmul_thin=1.0)).run(module).module
+    assert "Transpose" in ops(result)
+    assert illegal_xla_cluster(result) is None

@@ -8,7 +8,7 @@ from xla.marked import clusters, code, mark, remarks
 
 from passman import Reason
 from passman.passes import encapsulate
-from passman.passes.xla.encapsulation import pieces, recompiling, vetting
+from passman.passes.xla.encapsulation import recompiling, splitting, vetting
 from passman.passes.xla.marking import reasons
 from passman.passes.xla.strict import rules
 
@@ -345,7 +345,7 @@ def test_a_shape_that_depends_on_data_is_followed_into_functions():
 
 
 def test_the_manual_lists_every_reason_code():
-    modules = encapsulate, pieces, reasons, recompiling, rules, vetting
+    modules = encapsulate, splitting, reasons, recompiling, rules, vetting
     codes = {each.code for module in modules for each in vars(module).values() if isinstance(each, Reason)}
     page = (Path(__file__).parents[2] / "docs" / "xla.md").read_text("utf-8").partition("## Reason codes")[2]
     assert codes - set(re.findall("`([a-z-]+)`", page)) == set()
