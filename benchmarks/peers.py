@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import onnx
 import onnxruntime
 import openvino
 import referee
@@ -50,8 +51,25 @@ def as_onnx(model: Path, feeds: dict) -> Path:
         frozen = convert_variables_to_constants_v2(serve)
         inputs, outputs = ([tensor.name for tensor in side] for side in (frozen.inputs, frozen.outputs))
         graph = with_erf(frozen.graph.as_graph_def())
-        tf2onnx.convert.from_graph_def(graph, input_names=inputs, output_names=outputs, opset=17, output_path=str(path))
+        weights = take_large_weights(graph)
+        converted, _ = tf2onnx.convert.from_graph_def(
+            graph, input_names=[*inputs, *weights], output_names=outputs, opset=17
+        )
+        del converted.graph.input[len(inputs) :]
+        converted.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+        onnx.save(converted, path)
     return path
+
+
+def take_large_weights(graph: tf.compat.v1.GraphDef) -> dict:
+    """Leave placeholders for them. tf2onnx would copy them so often that distilgpt2 took over 17 GB."""
+    weights = {}
+    for node in [node for node in graph.node if node.op == "Const" and node.ByteSize() > 2**20]:
+        weights[f"{node.name}:0"] = tf.make_ndarray(node.attr["value"].tensor)
+        node.attr["shape"].shape.CopyFrom(node.attr["value"].tensor.tensor_shape)
+        node.op = "Placeholder"
+        del node.attr["value"]
+    return weights
 
 
 def with_erf(graph: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
