@@ -29,7 +29,8 @@ TASKS = [ir.DeviceName.parse(f"/job:worker/replica:0/task:{task}/device:CPU:0") 
 TOWERS, WIDTH, BATCH = [12, 3, 4, 5], 1024, 256
 WORKER = """
 import os, sys, tensorflow as tf
-server = tf.distribute.Server({"worker": sys.argv[2:]}, "worker", int(sys.argv[1]))
+config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=8)  # a lone thread sends nothing while it computes
+server = tf.distribute.Server({"worker": sys.argv[2:]}, "worker", int(sys.argv[1]), config=config)
 print(flush=True)
 sys.stdin.read()
 os._exit(0)
