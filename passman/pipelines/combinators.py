@@ -21,6 +21,7 @@ from passman.results import PassError
 from passman.syntax import value_to_text
 
 NO_FIXED_POINT = Reason("no-fixed-point", "still changing after {rounds} rounds", "raise max_rounds")
+_WORTH_A_BET = 0.1
 _LEAST_BUDGET_SECONDS, _NODES_A_SECOND, _BYTES_A_SECOND = 120.0, 50, 2e6
 
 
@@ -137,13 +138,23 @@ class BestOf(Guard):
         if not (rivals := contest.distinct()[1:]):
             return contest.settle(baseline, baseline)
         contest.price([baseline, *rivals], confirm=False)
+        foreseen = [rival for rival in rivals if self._is_ahead(rival, baseline)]
         if self.confirm and _measures(context):
             budget = _budget(baseline) if self.budget_seconds is None else self.budget_seconds
             rivals = _likeliest_first(rivals)[: self.finalists]
             contest.price([baseline, *rivals], confirm=True, budget_seconds=start + budget - time.monotonic())
         best, before = min(rivals, key=Candidate.rank), baseline.required_price
-        is_kept = isinstance(best.price, Cost) and self._wins(best.price, before)
+        is_clear = isinstance(best.price, Cost) and self._wins(best.price, before)
+        # On a busy machine the noise hides even a large gain. One that was predicted too is still the better bet.
+        is_kept = is_clear or (best in foreseen and self._is_ahead(best, baseline))
         return contest.settle(best if is_kept else baseline, baseline)
+
+    def _is_ahead(self, rival: Candidate, baseline: Candidate) -> bool:
+        """Whether it saves a tenth of the step, and the margin, however noisy the figures."""
+        after, before = rival.price, baseline.price
+        if not (isinstance(after, Cost) and isinstance(before, Cost)) or after.out_of_memory:
+            return False
+        return after.overall.step_seconds < (1 - max(self.margin, _WORTH_A_BET)) * before.overall.step_seconds
 
 
 def _likeliest_first(rivals: list[Candidate]) -> list[Candidate]:

@@ -4,7 +4,7 @@ import attrs
 import pytest
 from support import Counting
 
-from passman import BestOf, ClusterError, Cost, KeepIfCheaper, Pass, PassManager, Repeat, Sequence, ir
+from passman import BestOf, Cluster, ClusterError, Cost, KeepIfCheaper, Pass, PassManager, Repeat, Sequence, ir
 from passman.pipelines import IfMeasured
 
 
@@ -180,3 +180,20 @@ def test_a_guard_weighs_every_step_of_the_workload_alike(guard, small, large, is
     result = PassManager(f"{guard}(prune{{sinks}})", ByShape()).run(module)
     assert (result.module is not module) == is_kept
     assert [cost.step_seconds for cost in result.cost_after.other_steps] == [100 * large if is_kept else 100]
+
+
+@pytest.mark.parametrize(("predicted", "measured", "is_kept"), [(0.8, 0.8, True), (1, 0.8, False), (0.8, 0.95, False)])
+def test_a_gain_that_noise_hides_is_kept_only_if_it_was_predicted_too(predicted, measured, is_kept):
+    module = ir.parse("x = Placeholder() {dtype=float32}\nsame = Identity(x)\ny = Neg(same)\nfetch y")
+
+    class Estimating(Cluster):
+        def run(self, candidate):
+            return Cost(1.0 if "same" in candidate.graph else predicted)
+
+    class Busy(Cluster):
+        estimator = Estimating()
+
+        def run(self, candidate):
+            return Cost(1.0 if "same" in candidate.graph else measured, is_measured=True, noise_seconds=0.3)
+
+    assert ("same" not in PassManager("best-of(forward-identities)", Busy()).run(module).module.graph) == is_kept
