@@ -29,8 +29,8 @@ class Coverage(NamedTuple):
 
 
 def without_annotations(module: ir.Module) -> ir.Module:
-    forms = index.forms(module.graph)
-    bare = index.Column([node.attrs.without("_output_shapes") for node in forms.values], forms.ids)
+    alike = index.by_attrs(module.graph)
+    bare = index.Column([node.attrs.without("_output_shapes") for node in alike.values], alike.ids)
     return module.with_graphs({None: index.relabel(module.graph, attrs=bare)})
 
 
@@ -86,7 +86,7 @@ def speed(path: Path) -> list[timing.Ratio]:
     def edited() -> ir.Module:
         """A new top graph with its edges indexed, as the verifier leaves it after a pass."""
         graph = attrs.evolve(module.graph)
-        index.order(graph), index.kinds(graph)
+        index.order(graph), index.by_signature(graph)
         return module.with_graphs({None: graph})
 
     def ours() -> dict[str, float]:

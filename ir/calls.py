@@ -41,7 +41,7 @@ def callees(module: Module, node: Node) -> tuple[str, ...]:
 
 def sites(body: Body) -> list[Node]:
     """The nodes that refer to a function."""
-    is_site = index.kinds(body.graph).map(lambda node: bool(callees(body.module, node)))
+    is_site = index.by_signature(body.graph).map(lambda node: bool(callees(body.module, node)))
     return [body.graph.nodes[n] for n in is_site.nonzero()[0].tolist()]
 
 
@@ -91,7 +91,7 @@ def check_calls(module: Module) -> None:
     live = live_functions(module)
     called = {name: names for name, names in call_graph(module).items() if name is None or name in live}
     for name in called:
-        for node in index.kinds(module.body(name).graph).values:
+        for node in index.by_signature(module.body(name).graph).values:
             if module.op(node.op) is None and (node.op[:1].islower() or node.op.startswith("__")):  # no op is so named
                 cause = f"it calls {node.op!r}, which does not exist{suggest(node.op, module.functions)}"
                 raise ModelError(cause, node=node.name, function=name)
@@ -118,7 +118,7 @@ def has_effects(module: Module, node: Node) -> bool:
 def pure_functions(module: Module) -> frozenset[str]:
     pure: set[str] = set()
     for name in bottom_up(module):
-        nodes = index.kinds(module.functions[name].graph).values
+        nodes = index.by_signature(module.functions[name].graph).values
         if not any(_has_effects(module, node, pure) for node in nodes if node.op != "_Arg"):
             pure.add(name)
     return frozenset(pure)
@@ -138,4 +138,6 @@ def _has_effects(module: Module, node: Node, pure: set[str] | frozenset[str]) ->
 @analysis
 def _referents(graph: Graph) -> tuple[str, ...]:
     """Every name that could be a function's."""
-    return tuple(dict.fromkeys(name for node in index.kinds(graph).values for name in (node.op, *node.attrs.callees)))
+    return tuple(
+        dict.fromkeys(name for node in index.by_signature(graph).values for name in (node.op, *node.attrs.callees))
+    )

@@ -65,21 +65,21 @@ def data_edges(graph: Graph) -> Edges:
 
 
 @analysis
-def forms(graph: Graph) -> Column[Node]:
-    """Nodes by op and attribute set. Each value is the first node of that form."""
+def by_attrs(graph: Graph) -> Column[Node]:
+    """Nodes by op and attribute set. Each value is the first node that has them."""
     keys = zip(map(attrgetter("op"), graph.nodes), map(id, map(attrgetter("attrs"), graph.nodes)), strict=True)
     return _intern(keys, graph.nodes)
 
 
 @analysis
-def kinds(graph: Graph) -> Column[Node]:
-    """Nodes by op and `Attrs.typing`: those of one kind have the same ports, kernels and callees.
+def by_signature(graph: Graph) -> Column[Node]:
+    """Nodes by op and `Attrs.typing`: those of one signature share ports, kernels and callees.
 
-    Each value is the first node of that kind. Even a huge graph has few.
+    Each value is the first node with that signature. Even a huge graph has few.
     """
     if len(graph) < _FEW:
         return _intern(map(attrgetter("op", "attrs.typing"), graph.nodes), graph.nodes)
-    fine = forms(graph)
+    fine = by_attrs(graph)
     coarse = _intern(map(attrgetter("op", "attrs.typing"), fine.values), fine.values)
     return Column(coarse.values, coarse.ids[fine.ids])
 
@@ -98,22 +98,22 @@ def devices(graph: Graph) -> Column[DeviceName]:
 @analysis
 def attribute_names(graph: Graph) -> frozenset[str]:
     """The attributes that any node has. Most annotations are absent from most graphs, which saves looking for each."""
-    return frozenset(chain.from_iterable(map(attrgetter("attrs"), forms(graph).values)))
+    return frozenset(chain.from_iterable(map(attrgetter("attrs"), by_attrs(graph).values)))
 
 
 def having(graph: Graph, attribute: str) -> Mask:
     """The nodes with this attribute."""
     if attribute not in attribute_names(graph):
         return np.zeros(len(graph), np.bool_)
-    return forms(graph).map(lambda node: attribute in node.attrs)
+    return by_attrs(graph).map(lambda node: attribute in node.attrs)
 
 
 def is_op(graph: Graph, ops: Container[str]) -> Mask:
-    return kinds(graph).map(lambda node: node.op in ops)
+    return by_signature(graph).map(lambda node: node.op in ops)
 
 
 def with_trait(graph: Graph, any_of: Trait) -> Mask:
-    return kinds(graph).map(lambda node: traits.has(node.op, any_of))
+    return by_signature(graph).map(lambda node: traits.has(node.op, any_of))
 
 
 def mask(graph: Graph, members: Iterable[str]) -> Mask:

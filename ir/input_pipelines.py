@@ -25,12 +25,12 @@ def is_source(node: Node) -> bool:
 
 
 def sources(graph: Graph) -> index.Mask:
-    return index.kinds(graph).map(is_source)
+    return index.by_signature(graph).map(is_source)
 
 
 def upkeep(graph: Graph) -> index.Mask:
     """The nodes that build, start, fill or close a pipeline. Running them is not what the model is for."""
-    return index.kinds(graph).map(lambda node: bool(_TENDS.fullmatch(node.op)))
+    return index.by_signature(graph).map(lambda node: bool(_TENDS.fullmatch(node.op)))
 
 
 def runs_unaided(graph: Graph, source: Node, needs_a_feed: index.Mask) -> bool:

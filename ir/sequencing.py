@@ -20,7 +20,9 @@ def downstream(graph: Graph, chosen: index.Mask) -> index.Mask:
 @analysis
 def effects(body: Body) -> index.Mask:
     """The nodes for which it matters whether and when they run."""
-    return index.kinds(body.graph).map(lambda node: node.op not in _HANDLES and calls.has_effects(body.module, node))
+    return index.by_signature(body.graph).map(
+        lambda node: node.op not in _HANDLES and calls.has_effects(body.module, node)
+    )
 
 
 @analysis

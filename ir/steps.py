@@ -150,7 +150,7 @@ def _likely_fetches(graph: Graph, fed: set[str]) -> list[str]:
         runnable = computed & ~_computed_from(graph, unfed)
         computed = runnable if runnable.any() else computed
     # Tracing loops and gradients leaves many views behind. One that waits for an update is how a step is run, though.
-    waits = index.descendants(graph, index.names(graph, index.kinds(graph).map(_is_update)))
+    waits = index.descendants(graph, index.names(graph, index.by_signature(graph).map(_is_update)))
     meant = computed & (waits | ~side_views(graph))
     return index.names(graph, next((chosen for chosen in (meant, computed) if chosen.any()), sinks))
 

@@ -87,8 +87,10 @@ def _check_names(graph: Graph) -> None:
 
 
 def _attributes(body: Body) -> Iterator[tuple[str, str]]:
-    forms = index.forms(body.graph).values[::-1]  # backwards, so that the dict keeps the first of those that are alike
-    for node in reversed(dict(zip(map(_CHECKED, forms), forms, strict=True)).values()):
+    alike = index.by_attrs(body.graph).values[
+        ::-1
+    ]  # backwards, so that the dict keeps the first of those that are alike
+    for node in reversed(dict(zip(map(_CHECKED, alike), alike, strict=True)).values()):
         if (definition := body.module.op(node.op)) is None:
             continue
         for name, spec in definition.attrs.items():
@@ -110,10 +112,10 @@ def _is_of_type(value: object, kind: str) -> bool:
 
 
 def _edges(body: Body) -> Iterator[tuple[str, str]]:
-    graph, edges, kinds = body.graph, index.edges(body.graph), index.kinds(body.graph)
-    ports = [body.ports(node) for node in kinds.values]
-    takes, wanted = _table([p.inputs if p else None for p in ports], kinds.ids)
-    gives, given = _table([p.outputs if p else None for p in ports], kinds.ids)
+    graph, edges, signatures = body.graph, index.edges(body.graph), index.by_signature(body.graph)
+    ports = [body.ports(node) for node in signatures.values]
+    takes, wanted = _table([p.inputs if p else None for p in ports], signatures.ids)
+    gives, given = _table([p.outputs if p else None for p in ports], signatures.ids)
     data = np.flatnonzero(edges.slot != index.CONTROL)
     source, port, target, slot = (column[data] for column in edges[:4])
 
@@ -145,16 +147,16 @@ class _Rows:
     count: index.Ids
 
 
-def _table(by_kind: Sequence[Sequence[Port] | None], kind: index.Ids) -> tuple[_Rows, index.Ids]:
-    count = np.array([-1 if ports is None else len(ports) for ports in by_kind], np.int32)
+def _table(by_signature: Sequence[Sequence[Port] | None], signature: index.Ids) -> tuple[_Rows, index.Ids]:
+    count = np.array([-1 if ports is None else len(ports) for ports in by_signature], np.int32)
     start = (np.cumsum(count.clip(0)) - count.clip(0)).astype(np.int32)
-    codes = np.array([_CODES[port.dtype] for ports in by_kind for port in ports or ()], np.int32)
-    return _Rows(start[kind], count[kind]), codes
+    codes = np.array([_CODES[port.dtype] for ports in by_signature for port in ports or ()], np.int32)
+    return _Rows(start[signature], count[signature]), codes
 
 
 def _callees(body: Body) -> Iterator[tuple[str, str]]:
     module = body.module
-    for node in index.kinds(body.graph).values:
+    for node in index.by_signature(body.graph).values:
         for name in node.attrs.callees:
             if name and module.op(name) is None and not _is_hint(node, name):
                 yield node.name, f"it calls {name!r}, which does not exist{suggest(name, module.functions)}"
@@ -206,7 +208,7 @@ def _references(body: Body) -> Iterator[tuple[str, str]]:
     """What TensorFlow checks in the top graph only, and only on some ways of loading it."""
     if body.name is not None:
         return
-    for node in index.forms(body.graph).values:
+    for node in index.by_attrs(body.graph).values:
         for name in node.colocated_with:
             if name not in body.graph:
                 yield node.name, f"its _class names {name!r}, which does not exist"

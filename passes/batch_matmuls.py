@@ -215,11 +215,11 @@ def _independent(body: Body, groups: list[list[_Layer]]) -> Iterator[list[_Layer
 def _free(body: Body) -> index.Mask:
     """The nodes that do plain arithmetic in full precision, with nothing to tie them to their place."""
     graph, edges = body.graph, index.edges(body.graph)
-    free = index.forms(graph).map(
+    free = index.by_attrs(graph).map(
         lambda node: node.attrs.get("T") in (DType.FLOAT32, DType.FLOAT64) and not directives.of(node)
     )
     held = graph.feeds | (hazards.anchors(graph) & graph.ids.keys())
     free &= ~sequencing.conditional(graph) & ~index.mask(graph, held) & ~before_amplifiers(body)
-    is_reference = index.kinds(graph).map(lambda node: copies.may_be_reference(body, node))
+    is_reference = index.by_signature(graph).map(lambda node: copies.may_be_reference(body, node))
     free[edges.target[is_reference[edges.source] | (edges.slot == index.CONTROL)]] = False
     return free

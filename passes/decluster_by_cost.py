@@ -131,9 +131,9 @@ def _without(module: Module, places: Collection[Place]) -> Module:
 @analysis
 def _cuttable(body: Body) -> frozenset[str]:
     """The XLA clusters that hold no TensorList, which could not pass in or out of compiled code."""
-    forms = index.forms(body.graph).values
-    with_lists = {directives.xla_cluster(node) for node in forms if marks.has_port(body.module, node, DType.VARIANT)}
-    return frozenset(filter(None, set(map(directives.xla_cluster, forms)) - with_lists))
+    alike = index.by_attrs(body.graph).values
+    with_lists = {directives.xla_cluster(node) for node in alike if marks.has_port(body.module, node, DType.VARIANT)}
+    return frozenset(filter(None, set(map(directives.xla_cluster, alike)) - with_lists))
 
 
 def _cut(graph: Graph, cuts: Collection[str]) -> Graph:

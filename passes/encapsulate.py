@@ -40,14 +40,14 @@ class Encapsulate(Pass):
             else:
                 graphs[body.name] = without_xla_clusters(body.graph)
             if body.name in interpreted:
-                sites = (node for node in index.kinds(graphs[body.name]).values if not must_compile(node))
+                sites = (node for node in index.by_signature(graphs[body.name]).values if not must_compile(node))
                 interpreted.update(name for node in sites for name in calls.callees(module, node))
         result = module.with_graphs(graphs).with_functions(library.functions())
         return result.without_functions(module.functions.keys() - calls.reachable(result, _roots(module)))
 
 
 def _has_marks(body: Body) -> bool:
-    return any(map(xla_cluster, index.forms(body.graph).values))
+    return any(map(xla_cluster, index.by_attrs(body.graph).values))
 
 
 def _roots(module: Module) -> set[str | None]:

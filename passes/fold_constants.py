@@ -33,7 +33,7 @@ class FoldConstants(FoldingPass):
         if hazards.is_generic(body):
             return
         inference = infer(body)
-        foldable = index.forms(body.graph).map(lambda form: _may_fold(body, form))
+        foldable = index.by_attrs(body.graph).map(lambda form: _may_fold(body, form))
         is_settled = ~_after_named_constants(body, inference)
         for node in index.in_order(body.graph, foldable & is_settled):
             values = self._values(edit, inference, node, context) if node.name not in body.graph.feeds else None

@@ -93,7 +93,7 @@ class _Inliner:
 
 
 def _calls_in(body: Body) -> Iterator[tuple[Node, str]]:
-    is_call = index.kinds(body.graph).map(lambda node: calls.callee(body.module, node) is not None)
+    is_call = index.by_signature(body.graph).map(lambda node: calls.callee(body.module, node) is not None)
     for node in index.in_order(body.graph, is_call):
         if (callee := calls.callee(body.module, node)) and callee.name in body.module.functions:
             yield node, callee.name
@@ -111,7 +111,7 @@ def _call_objects(call: Node) -> str | None:
 def _function_objects(body: Body) -> str | None:
     module, function = body.module, body.function
     assert function
-    ops = {node.op for node in index.kinds(body.graph).values}
+    ops = {node.op for node in index.by_signature(body.graph).values}
     if found := [name for name in _KEEP_WHOLE if function.attrs.get(name)]:
         return f"the function carries {found[0]}"
     if function.name in versions.parts(module):
@@ -132,7 +132,7 @@ def _function_objects(body: Body) -> str | None:
         return "the function holds Switch/Merge control flow, whose dead nodes a call hides"
     if ops & steps.CHECKPOINT_OPS:
         return "the function saves or restores a checkpoint, so there is nothing to gain"
-    if any(node.attrs.get("shared_name") == "" for node in index.forms(body.graph).values):
+    if any(node.attrs.get("shared_name") == "" for node in index.by_attrs(body.graph).values):
         return "the function holds a resource that is known by its node's name"
     return None
 

@@ -25,14 +25,14 @@ class MergeDuplicates(BodyPass):
 
     def edit(self, edit: Editor, context: Context) -> None:
         body, graph = edit.body, edit.body.graph
-        forms, edges = index.forms(graph), index.edges(graph)
+        alike, edges = index.by_attrs(graph), index.edges(graph)
         numbers: dict[Hashable, int] = {}
-        form = forms.map(lambda n: numbers.setdefault((n.op, n.attrs.without(*directives.NOTES)), len(numbers)), int)
+        number = alike.map(lambda n: numbers.setdefault((n.op, n.attrs.without(*directives.NOTES)), len(numbers)), int)
 
-        chosen = index.kinds(graph).map(lambda node: _is_a_plain_value(body, node))
+        chosen = index.by_signature(graph).map(lambda node: _is_a_plain_value(body, node))
         chosen &= ~index.mask(graph, graph.roots | graph.feeds)
         chosen[edges.source[index.is_op(graph, families.IN_PLACE)[edges.target]]] = False
-        is_reference = index.kinds(graph).map(lambda node: copies.may_be_reference(body, node))
+        is_reference = index.by_signature(graph).map(lambda node: copies.may_be_reference(body, node))
         chosen[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = False
 
         originals: dict[Hashable, str] = {}
@@ -42,7 +42,7 @@ class MergeDuplicates(BodyPass):
             if len(inputs) == 2 and _commutes(body, node):
                 inputs.sort()
             controls = node.controls and frozenset(merged.get(name, name) for name in node.controls)
-            original = originals.setdefault((form[graph.ids[node.name]], node.device, controls, *inputs), node.name)
+            original = originals.setdefault((number[graph.ids[node.name]], node.device, controls, *inputs), node.name)
             if original != node.name and node.name not in hazards.anchors(graph):
                 merged[node.name] = original
                 ports = body.ports(node)

@@ -191,7 +191,7 @@ def _resource_makers(module: ir.Module) -> set[str]:
 
 
 def _kinds(module: ir.Module) -> Iterator[ir.Node]:
-    return (node for graph in (module.graph, library_nodes(module)) for node in index.kinds(graph).values)
+    return (node for graph in (module.graph, library_nodes(module)) for node in index.by_signature(graph).values)
 
 
 def _decisions(placement: Placement) -> Iterator[Remark]:

@@ -49,7 +49,7 @@ def _prune(edit: Editor, context: Context) -> None:
 def _needed(graph: Graph, roots: set[str]) -> index.Mask:
     """All that the roots read or wait for, and the nodes that decide their devices through `_class`."""
     needed = index.ancestors(graph, roots)
-    tied = index.forms(graph).map(lambda node: "_class" in node.attrs)
+    tied = index.by_attrs(graph).map(lambda node: "_class" in node.attrs)
     stack = [anchor for name in index.names(graph, needed & tied) for anchor in graph[name].colocated_with]
     while stack:
         name = stack.pop()

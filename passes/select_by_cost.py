@@ -61,7 +61,7 @@ class _Chooser:
 
     def visit(self, edit: Editor, in_step: Inference, is_compiled: bool) -> None:
         body, graph = edit.body, edit.body.graph
-        has_offers = index.kinds(graph).map(lambda node: bool(self.offers(body.module, node)))
+        has_offers = index.by_signature(graph).map(lambda node: bool(self.offers(body.module, node)))
         for n in has_offers.nonzero()[0].tolist():
             node = graph.nodes[n]
             if node.name not in graph.feeds and "_gradient_op_type" not in node.attrs:

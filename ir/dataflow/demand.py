@@ -22,7 +22,7 @@ def needed(body: Body, results: frozenset[int] | None) -> index.Mask:
 def effects(body: Body) -> list[str]:
     """The nodes of a function that every call runs, whatever becomes of its results."""
     assert body.function
-    must_run = index.kinds(body.graph).map(lambda node: _must_run(body.module, node))
+    must_run = index.by_signature(body.graph).map(lambda node: _must_run(body.module, node))
     return list(dict.fromkeys([*body.function.targets, *index.names(body.graph, must_run)]))
 
 

@@ -46,9 +46,9 @@ class Frames:
 
 @analysis
 def frames(graph: Graph) -> Frames:
-    forms, edges, numbers = index.forms(graph), index.edges(graph), dict[str, int]()
+    alike, edges, numbers = index.by_attrs(graph), index.edges(graph), dict[str, int]()
     is_exit = index.is_op(graph, families.EXITS)
-    entered = forms.map(
+    entered = alike.map(
         lambda n: (
             numbers.setdefault(str(n.attrs.get("frame_name")), len(numbers)) if n.op in families.ENTERS else OUTSIDE
         ),

@@ -118,7 +118,7 @@ def to_bytes(module: Module, container: Container = Container.GRAPH_DEF) -> byte
 
 def to_chunks(module: Module, container: Container) -> Chunks:
     """`to_bytes` in parts, which share the module's weights."""
-    if sum(index.forms(body.graph).map(_weight_bytes, int).sum() for body in module.bodies()) > MAX_MESSAGE_BYTES:
+    if sum(index.by_attrs(body.graph).map(_weight_bytes, int).sum() for body in module.bodies()) > MAX_MESSAGE_BYTES:
         raise ModelError(_TOO_LARGE)  # before gigabytes are copied
     origin, weights = origin_of(module), Weights()
     message, position = _shell(origin, container)

@@ -34,7 +34,7 @@ def check_nothing_is_lost(module: Module, form: Form, output: str) -> None:
 
 
 def _has_state(module: Module) -> bool:
-    return any(_holds_saved_state(node) for body in module.bodies() for node in index.kinds(body.graph).values)
+    return any(_holds_saved_state(node) for body in module.bodies() for node in index.by_signature(body.graph).values)
 
 
 def left_behind(module: Module, form: Form) -> Iterator[str]:

@@ -78,9 +78,9 @@ class Inference:
     @functools.cached_property
     def instances(self) -> index.Column[Node]:
         """Nodes by op, attributes and input facts. Names, colocation and the values of weights make no difference."""
-        solution, nodes, forms = self._solution, self.body.graph.nodes, index.forms(self.body.graph)
+        solution, nodes, alike = self._solution, self.body.graph.nodes, index.by_attrs(self.body.graph)
         plan, fact, numbers = solution.plan, solution.facts.__getitem__, dict[Hashable, int]()
-        marked: list[Any] = list(map([marks(node.attrs) for node in forms.values].__getitem__, forms.ids.tolist()))
+        marked: list[Any] = list(map([marks(node.attrs) for node in alike.values].__getitem__, alike.ids.tolist()))
         for name in solution.given:
             marked[solution.id(name)] = solution.outputs(self.body.graph[name])
         with bulk_allocation():
@@ -193,7 +193,7 @@ class _CallSites:
     def _visit(self, body: Body) -> None:
         inference = infer(body)
         self.visited.add(body.name)
-        sites = index.kinds(body.graph).map(lambda node: bool(calls.callees(self.module, node)))
+        sites = index.by_signature(body.graph).map(lambda node: bool(calls.callees(self.module, node)))
         for n in np.flatnonzero(sites).tolist():
             node = body.graph.nodes[n]
             passed = inference._arguments(node)

@@ -55,10 +55,10 @@ class Plan:
 
 
 def plan(module: Module, graph: Graph) -> Plan:
-    forms, edges = index.forms(graph), index.edges(graph)
+    alike, edges = index.by_attrs(graph), index.edges(graph)
     definition = functools.cache(module.op)
-    ops = [_op_of(definition(node.op), node) for node in forms.values]
-    counts = np.array([len(op.declared) for op in ops], np.int64)[forms.ids]
+    ops = [_op_of(definition(node.op), node) for node in alike.values]
+    counts = np.array([len(op.declared) for op in ops], np.int64)[alike.ids]
     first = np.concatenate([[0], np.cumsum(counts)])
 
     data = edges.port != index.CONTROL
@@ -70,7 +70,7 @@ def plan(module: Module, graph: Graph) -> Plan:
 
     has_loops = bool(closes_loop.any())
     stages = _stages(graph) if has_loops else [index.order(graph).tolist()]
-    by_node = list(map(ops.__getitem__, forms.ids.tolist()))
+    by_node = list(map(ops.__getitem__, alike.ids.tolist()))
     return Plan(by_node, first.tolist(), sources.tolist(), start.tolist(), stages, has_loops)
 
 

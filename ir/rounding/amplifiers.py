@@ -69,7 +69,7 @@ def must_be_exact(facts: Inference, among: Mask, checkable: Mask) -> Ids:
     Only those that are `checkable` can be. One that reads little more than raw input is cheaper to leave alone.
     """
     graph, found = facts.body.graph, list[int]()
-    is_call = index.kinds(graph).map(lambda node: bool(calls.callees(facts.body.module, node)))
+    is_call = index.by_signature(graph).map(lambda node: bool(calls.callees(facts.body.module, node)))
     after_layer = _after_layers(graph) | sequencing.downstream(graph, is_call)
     for name, at_node in amplifiers(facts).items():
         n = graph.ids[name]

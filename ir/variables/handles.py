@@ -45,7 +45,8 @@ class Flows:
         self.predecessors = defaultdict[Place, list[Place]](list)
         self._relayed = set[tuple[str | None, str, int]]()  # the inputs that only hand a handle on
         for body in module.bodies():
-            for n in np.flatnonzero(index.kinds(body.graph).map(lambda node: self._matters(body, node))).tolist():  # noqa: B023
+            matters = index.by_signature(body.graph).map(functools.partial(self._matters, body))
+            for n in np.flatnonzero(matters).tolist():
                 self._add(body, body.graph.nodes[n])
 
     @staticmethod

@@ -49,7 +49,7 @@ def housekeeping(module: Module) -> set[str]:
     inputs = index.names(graph, index.is_op(graph, families.PLACEHOLDERS))
     computing = index.descendants(graph, [*writes, *inputs])
     saving = index.descendants(graph, index.names(graph, index.is_op(graph, steps.CHECKPOINT_OPS)))
-    acting = index.kinds(graph).map(lambda node: _only_acts(module, node))
+    acting = index.by_signature(graph).map(lambda node: _only_acts(module, node))
     sinks = {graph.exports[key] for key in module.presumed_fetches if key in graph.exports}
     hints = index.is_op(graph, {"DisableCopyOnRead"})  # a saver makes these, and then never runs them
     return sinks.intersection(index.names(graph, saving | (acting & ~computing & ~hints)))

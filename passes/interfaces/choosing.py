@@ -24,7 +24,7 @@ class Call:
 
 
 def sites(body: Body) -> list[Call]:
-    is_site = index.kinds(body.graph).map(lambda node: called(body.module, node) is not None)
+    is_site = index.by_signature(body.graph).map(lambda node: called(body.module, node) is not None)
     nodes = map(body.graph.__getitem__, index.names(body.graph, is_site))
     found = {node.name: Call(node, current) for node in nodes if (current := called(body.module, node))}
     backwards = defaultdict[str, list[Node]](list)
@@ -76,7 +76,7 @@ def missing_kernel(module: Module, function: str, devices: Devices) -> str | Non
     """An op that the function needs, and that has kernels only for devices other than these."""
     types, stack, seen = {device.type or "" for device in devices}, [function], {function}
     while stack:
-        for node in index.kinds(module.functions[stack.pop()].graph).values:
+        for node in index.by_signature(module.functions[stack.pop()].graph).values:
             if _has_kernel(node, {"CPU", "GPU"}) and not _has_kernel(node, types) and types <= {"CPU", "GPU"}:
                 return node.op
             # The branches of a Case, like other implementations, may be meant for other devices.

@@ -12,12 +12,12 @@ from passman.ir.traits import Trait
 @analysis
 def writes(body: Body) -> index.Mask:
     """The nodes with an effect other than reading a resource variable. Any use of a reference variable counts."""
-    graph, kinds, edges = body.graph, index.kinds(body.graph), index.edges(body.graph)
-    reads = kinds.map(
+    graph, signatures, edges = body.graph, index.by_signature(body.graph), index.edges(body.graph)
+    reads = signatures.map(
         lambda node: all(traits.has(part.op, Trait.READS_VARIABLE) for part in effects_within(body.module, node))
     )
     found: index.Mask = sequencing.effects(body) & ~reads
-    is_reference = kinds.map(lambda node: copies.may_be_reference(body, node))
+    is_reference = signatures.map(lambda node: copies.may_be_reference(body, node))
     found[edges.target[is_reference[edges.source] & (edges.slot != index.CONTROL)]] = True
     return found & ~index.is_op(graph, {"_Arg"})
 
@@ -41,7 +41,7 @@ def after_loose_writes(body: Body) -> index.Mask:
         inner = map(module.body, calls.reachable(module, calls.callees(module, node)))
         return node.op not in calls.WHILES and any(map(_has_loose_write, inner))
 
-    return sequencing.downstream(body.graph, index.kinds(body.graph).map(is_loose))
+    return sequencing.downstream(body.graph, index.by_signature(body.graph).map(is_loose))
 
 
 def _has_loose_write(body: Body) -> bool:
@@ -74,7 +74,7 @@ def effects_within(module: Module, node: Node) -> Iterator[Node]:
     if not calls.has_effects(module, node):
         return
     bodies = (module.functions[name].graph for name in sorted(calls.reachable(module, calls.callees(module, node))))
-    for part in (node, *(part for graph in bodies for part in index.forms(graph).values)):
+    for part in (node, *(part for graph in bodies for part in index.by_attrs(graph).values)):
         is_call = part.op in calls.FUNCTIONAL or part.op in module.functions
         is_understood = is_call and all(name in module.functions for name in calls.callees(module, part))
         if part.op != "_Arg" and not is_understood and calls.has_effects(module, part):

@@ -97,7 +97,7 @@ def obstacle(body: Body, node: Node) -> str | None:
     if any(infer(body).callee(node, name) is None for name in node.attrs.callees) or len(node.attrs.callees) != 2:
         return "its functions are recursive, or do not fit it"
     for inner in _functions(body, node):
-        ops = {part.op for part in index.kinds(inner.graph).values}
+        ops = {part.op for part in index.by_signature(inner.graph).values}
         if hazards.is_generic(inner) or inner.graph.exports or inner.name in module.custom_gradients:
             return f"{inner.name} is generic, or takes part in a custom gradient"
         if effects.writes_around_calls(inner):

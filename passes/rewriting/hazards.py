@@ -13,7 +13,7 @@ _RETIRED = "__opt"
 @analysis
 def anchors(graph: Graph) -> frozenset[str]:
     """The nodes that another node's `_class` names."""
-    tied = index.forms(graph).map(lambda node: "_class" in node.attrs)
+    tied = index.by_attrs(graph).map(lambda node: "_class" in node.attrs)
     nodes = (graph.nodes[n] for n in np.flatnonzero(tied).tolist())
     return frozenset(name for node in nodes for name in node.colocated_with if name != node.name)
 
@@ -30,7 +30,7 @@ def opaque(body: Body) -> frozenset[str]:
     TensorFlow takes them apart before it runs them. To read an output then waits only for what computes it, and to wait
     for the node only for its function's targets. So neither kind of edge can stand in for the other.
     """
-    is_functional = index.kinds(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
+    is_functional = index.by_signature(body.graph).map(lambda node: bool(calls.callees(body.module, node)))
     return frozenset(index.names(body.graph, is_functional & sequencing.effects(body)))
 
 

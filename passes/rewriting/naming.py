@@ -16,10 +16,10 @@ def digest(functions: Iterable[Function], length: int = 8) -> str:
     """Hexadecimal digits that stand for the contents of these functions, constants included."""
     state = hashlib.blake2b(digest_size=length // 2)
     for function in functions:
-        forms = index.forms(function.graph)
+        alike = index.by_attrs(function.graph)
         edges = [(node.name, node.inputs, node.controls, node.device) for node in function.graph]
-        state.update(repr((function.attrs, function.results, function.targets, edges, forms.ids.tolist())).encode())
-        for node in forms.values:
+        state.update(repr((function.attrs, function.results, function.targets, edges, alike.ids.tolist())).encode())
+        for node in alike.values:
             state.update(repr((node.op, node.attrs)).encode())
             for tensor in (value for value in node.attrs.values() if isinstance(value, Tensor)):
                 state.update(tensor.data if isinstance(tensor.data, bytes) else repr(tensor.data).encode())

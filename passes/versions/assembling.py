@@ -82,7 +82,7 @@ class Assembly:
 def _opted_out_as(variant: Module, portable: Function) -> Function:
     """What must not be compiled in a variant must not be compiled by TensorFlow's auto-clustering either."""
     graph = variant.graph
-    names = index.names(graph, index.forms(graph).map(lambda node: node.attrs.get(directives.XLA_COMPILE) is False))
+    names = index.names(graph, index.by_attrs(graph).map(lambda node: node.attrs.get(directives.XLA_COMPILE) is False))
     chosen = index.mask(portable.graph, (name for name in names if name in portable.graph))
     return attrs.evolve(portable, graph=marks.opted_out(portable.graph, chosen))
 

@@ -235,14 +235,17 @@ def _needed(body: Body) -> Mask:
 
 def _excluded(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     body, graph, module = facts.body, facts.body.graph, facts.body.module
-    kinds, edges = index.kinds(graph), index.data_edges(graph)
-    is_reference = kinds.map(lambda node: copies.may_be_reference(body, node))
+    signatures, edges = index.by_signature(graph), index.data_edges(graph)
+    is_reference = signatures.map(lambda node: copies.may_be_reference(body, node))
     is_named_constant = index.is_op(graph, {"Const"}) & index.mask(graph, graph.exported if body.name is None else ())
     yield FED, masks.feeds(graph) | is_named_constant
-    yield EFFECT, index.forms(graph).map(lambda node: not _is_repeatable(body, node))
+    yield EFFECT, index.by_attrs(graph).map(lambda node: not _is_repeatable(body, node))
     yield STATE, is_reference | masks.readers_of(graph, is_reference)
     yield PARTIAL, partial.may_skip_a_write(body) | partial.may_skip_a_feed(body)
-    yield LOOKS_UP, kinds.map(lambda node: any(n.op == "ResourceGather" for n in effects.effects_within(module, node)))
+    yield (
+        LOOKS_UP,
+        signatures.map(lambda node: any(n.op == "ResourceGather" for n in effects.effects_within(module, node))),
+    )
     yield CONDITIONAL, (liveness(graph).ids != 0) | (frames(graph).of_node != OUTSIDE) | index.is_op(graph, _DATAFLOW)
     yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
     yield VERSIONED, walks.downstream(edges, masks.runs_any(body, versions.versions(module).keys()))

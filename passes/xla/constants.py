@@ -28,7 +28,7 @@ def constant_parameters(module: Module) -> Mapping[str, Slots]:
     for name in calls.bottom_up(module):
         function = module.functions[name]
         graph = function.graph
-        if not any(_may_need_constants(module, node) for node in index.forms(graph).values):
+        if not any(_may_need_constants(module, node) for node in index.by_attrs(graph).values):
             known[name] = ()
             continue
         needed = upstream(graph, _constant_edges(module, graph, known))
@@ -84,8 +84,12 @@ def _may_need_constants(module: Module, node: Node) -> bool:
 
 
 def _constant_edges(module: Module, graph: Graph, known: Mapping[str, Slots]) -> Mask:
-    # Kinds are far fewer than forms, but do not tell apart the nodes that list their own constant inputs.
-    alike = index.forms(graph) if directives.XLA_CONSTANT_INPUTS in index.attribute_names(graph) else index.kinds(graph)
+    # Signatures are far fewer than attribute sets, but do not tell apart the nodes that list their own constant inputs.
+    alike = (
+        index.by_attrs(graph)
+        if directives.XLA_CONSTANT_INPUTS in index.attribute_names(graph)
+        else index.by_signature(graph)
+    )
     edges = index.edges(graph)
     keys = [n << 32 | slot for n, node in enumerate(alike.values) for slot in _constant_inputs(module, node, known)]
     if not keys:

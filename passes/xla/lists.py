@@ -23,7 +23,7 @@ def sharing_groups(body: Body) -> list[Ids]:
         return (ports.inputs[slot].dtype if ports else body.dtype(reader.inputs[slot])) is DType.VARIANT
 
     graph, edges = body.graph, index.edges(body.graph)
-    holders = index.kinds(graph).map(gives_variant)
+    holders = index.by_signature(graph).map(gives_variant)
     if not holders.any():
         return []
     ties = list(filter(carries_variant, np.flatnonzero(holders[edges.source] & (edges.slot != index.CONTROL)).tolist()))

@@ -12,11 +12,11 @@ from passman.ir import Attrs, Body, DType, Graph, Module, Node, directives, inde
 
 def xla_clusters(graph: Graph) -> dict[str, list[Node]]:
     """The members of each XLA cluster, in the graph's order."""
-    forms, members = index.forms(graph), dict[str, list[Node]]()
-    names = [directives.xla_cluster(node) for node in forms.values]
-    marked = np.flatnonzero(forms.map(directives.xla_cluster))
-    for n, form in zip(marked.tolist(), forms.ids[marked].tolist(), strict=True):
-        members.setdefault(names[form], []).append(graph.nodes[n])
+    alike, members = index.by_attrs(graph), dict[str, list[Node]]()
+    names = [directives.xla_cluster(node) for node in alike.values]
+    marked = np.flatnonzero(alike.map(directives.xla_cluster))
+    for n, number in zip(marked.tolist(), alike.ids[marked].tolist(), strict=True):
+        members.setdefault(names[number], []).append(graph.nodes[n])
     return members
 
 
@@ -40,25 +40,25 @@ def remove_from_xla_cluster(node: Node) -> Node:
 
 def without_xla_clusters(graph: Graph, names: Iterable[str] | None = None) -> Graph:
     """The graph without the marks of these XLA clusters, or of all. What remains of legal marks is legal."""
-    forms, dropped = index.forms(graph), None if names is None else frozenset(names)
+    alike, dropped = index.by_attrs(graph), None if names is None else frozenset(names)
     values = [
         marked(n.attrs, None) if dropped is None or directives.xla_cluster(n) in dropped else n.attrs
-        for n in forms.values
+        for n in alike.values
     ]
-    if all(new is node.attrs for new, node in zip(values, forms.values, strict=True)):
+    if all(new is node.attrs for new, node in zip(values, alike.values, strict=True)):
         return graph
-    return index.relabel(graph, attrs=index.Column(values, forms.ids))
+    return index.relabel(graph, attrs=index.Column(values, alike.ids))
 
 
 def opted_out(graph: Graph, chosen: index.Mask) -> Graph:
     """The graph in which nothing compiles these nodes, not even TensorFlow's auto-clustering."""
     if not chosen.any():
         return graph
-    forms = index.forms(graph)
-    values = [node.attrs for node in forms.values] + [
-        node.attrs | {directives.XLA_COMPILE: False} for node in forms.values
+    alike = index.by_attrs(graph)
+    values = [node.attrs for node in alike.values] + [
+        node.attrs | {directives.XLA_COMPILE: False} for node in alike.values
     ]
-    return index.relabel(graph, attrs=index.Column(values, forms.ids + chosen * np.int32(len(forms.values))))
+    return index.relabel(graph, attrs=index.Column(values, alike.ids + chosen * np.int32(len(alike.values))))
 
 
 def has_resource_input_or_output(module: Module, node: Node) -> bool:

@@ -27,7 +27,7 @@ def readers_of(graph: Graph, sources: Mask) -> Mask:
 
 def touches(body: Body, dtype: DType) -> Mask:
     """The nodes with an input or an output of this type."""
-    return index.kinds(body.graph).map(lambda node: marks.has_port(body.module, node, dtype))
+    return index.by_signature(body.graph).map(lambda node: marks.has_port(body.module, node, dtype))
 
 
 def touches_floats(body: Body) -> Mask:
@@ -37,7 +37,7 @@ def touches_floats(body: Body) -> Mask:
 
 def runs_any(body: Body, functions: Set[str]) -> Mask:
     """The nodes that refer to one of these functions."""
-    return index.kinds(body.graph).map(lambda node: not functions.isdisjoint(calls.callees(body.module, node)))
+    return index.by_signature(body.graph).map(lambda node: not functions.isdisjoint(calls.callees(body.module, node)))
 
 
 def forwards_reference(body: Body) -> Mask:
@@ -48,7 +48,7 @@ def forwards_reference(body: Body) -> Mask:
         return ports is not None and any(port.is_ref for port in ports.outputs)
 
     graph, edges = body.graph, index.edges(body.graph)
-    suspects = readers(graph, index.kinds(graph).map(gives_reference)[edges.source] & (edges.slot == 0))
+    suspects = readers(graph, index.by_signature(graph).map(gives_reference)[edges.source] & (edges.slot == 0))
     for n in np.flatnonzero(suspects).tolist():
         suspects[n] = marks.has_forwarded_ref_input(body, graph.nodes[n])
     return suspects

@@ -121,6 +121,6 @@ def _keeps_weights(pipeline: Pass) -> bool:
 
 
 def _unknown_ops(module: ir.Module) -> Iterator[str]:
-    ops = {node.op for body in module.bodies() for node in index.kinds(body.graph).values}
+    ops = {node.op for body in module.bodies() for node in index.by_signature(body.graph).values}
     if unknown := sorted(op for op in ops if module.op(op) is None):
         yield f"Unknown ops were left alone: {some(unknown, 8)}. --ops declares them."

@@ -12,7 +12,7 @@ from passman.wording import duration, one_line, some
 
 
 def compiles(module: Module) -> bool:
-    return any(directives.must_compile(node) for body in module.bodies() for node in index.forms(body.graph).values)
+    return any(directives.must_compile(node) for body in module.bodies() for node in index.by_attrs(body.graph).values)
 
 
 def print_variants(result: Result) -> None:

@@ -104,7 +104,7 @@ def _epsilons(module: Module, nodes: list[Node]) -> dict[str, float]:
     for dtype in {_arithmetic_type(node) for node in nodes} - {None}:
         assert dtype is not None
         bodies = {
-            body.name for body in module.bodies() if dtype in map(_arithmetic_type, index.forms(body.graph).values)
+            body.name for body in module.bodies() if dtype in map(_arithmetic_type, index.by_attrs(body.graph).values)
         }
         functions = {name for name in module.functions if not bodies.isdisjoint(calls.reachable(module, [name]))}
         users = (n for n in graph if _arithmetic_type(n) is dtype or functions.intersection(calls.callees(module, n)))

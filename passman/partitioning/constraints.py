@@ -35,7 +35,7 @@ def constraints(flat: Flat, nodes: NodeCosts, devices: tuple[ir.DeviceName, ...]
     solution = solve(nodes.body, target, CallSite())
     root, default = solution.group[:count], solution.device[:count]
     legal = solution.limits.map(lambda limits: _legal(limits, target))[:count]
-    is_writable = legal.any(axis=1) & solution.groups.traits.map(lambda kind: kind.has_kernel)[:count]
+    is_writable = legal.any(axis=1) & solution.groups.traits.map(lambda op: op.has_kernel)[:count]
     is_writable[[copy.ids[n] for copy in flat.copies for n in copy.callees]] = False
 
     safe = _safe(flat, nodes, solution) & legal & is_writable[:, None]
@@ -69,10 +69,10 @@ def _safe(flat: Flat, nodes: NodeCosts, solution: Solution) -> Mask:
     same_task = np.array([[a.address_space == b.address_space for b in devices] for a in devices])[default]
     same_device = np.eye(len(devices), dtype=np.bool_)[default]
 
-    kinds = index.kinds(graph)
-    safe: Mask = kinds.map(lambda node: _callees_can_follow(module, node, target))
+    signatures = index.by_signature(graph)
+    safe: Mask = signatures.map(lambda node: _callees_can_follow(module, node, target))
     for stays, within in [
-        (kinds.map(lambda node: _uses_its_host(module, node, target)), same_task),
+        (signatures.map(lambda node: _uses_its_host(module, node, target)), same_task),
         (index.mask(graph, _chosen_by_type(nodes)), same_type),
         (index.mask(graph, _found_by_name(flat, target)), same_device),
     ]:
@@ -82,13 +82,13 @@ def _safe(flat: Flat, nodes: NodeCosts, solution: Solution) -> Mask:
 
 def _inner_nodes(module: ir.Module, node: ir.Node) -> Iterator[ir.Node]:
     for name in sorted(calls.reachable(module, calls.callees(module, node))):
-        yield from index.kinds(module.functions[name].graph).values
+        yield from index.by_signature(module.functions[name].graph).values
 
 
 def _callees_can_follow(module: ir.Module, node: ir.Node, target: Target) -> list[bool]:
     """The resources of a loop or a branch are where it is, so whatever uses them inside needs a kernel there."""
     inner = (traits_of(module, each, target) for each in _inner_nodes(module, node))
-    users = [dict(kind.types) for kind in inner if Tie.RESOURCE in kind.ties]
+    users = [dict(op.types) for op in inner if Tie.RESOURCE in op.ties]
     return [all(device.type in types for types in users) for device in target.devices]
 
 
@@ -96,8 +96,8 @@ def _uses_its_host(module: ir.Module, node: ir.Node, target: Target) -> bool:
     """Files and Python functions are not the same in another task."""
 
     def is_local(each: ir.Node) -> bool:
-        kind = traits_of(module, each, target)
-        is_about_state = kind.holds_state or bool(kind.ties) or bool(calls.callees(module, each))
+        op = traits_of(module, each, target)
+        is_about_state = op.holds_state or bool(op.ties) or bool(calls.callees(module, each))
         has_gpu_kernel = facts.find_kernel(each.op, each.attrs, "GPU") is not None
         is_named = "PyFunc" in each.op or "File" in each.op
         return is_named or (calls.has_effects(module, each) and not is_about_state and not has_gpu_kernel)
@@ -119,14 +119,14 @@ def _found_by_name(flat: Flat, target: Target) -> Iterator[str]:
     def holds_state(node: ir.Node) -> bool:
         return node.op != "_Arg" and traits_of(module, node, target).holds_state
 
-    makers = index.names(graph, traits(module, graph, target).map(lambda kind: kind.holds_state))
+    makers = index.names(graph, traits(module, graph, target).map(lambda op: op.holds_state))
     keys = {name: graph[name].attrs.get("shared_name") or flat.origin(name)[1] for name in makers}
     counts = Counter(keys.values())
     for function in module.functions.values():
-        counts.update(node.attrs.get("shared_name") for node in index.forms(function.graph).values)
+        counts.update(node.attrs.get("shared_name") for node in index.by_attrs(function.graph).values)
     yield from (name for name, key in keys.items() if counts[key] > 1 or flat.origin(name)[0].depth)
     yield from index.names(
-        graph, index.kinds(graph).map(lambda node: any(map(holds_state, _inner_nodes(module, node))))
+        graph, index.by_signature(graph).map(lambda node: any(map(holds_state, _inner_nodes(module, node))))
     )
 
 

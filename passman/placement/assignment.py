@@ -13,7 +13,7 @@ from passman.ir import index
 from passman.ir.calls import PARTITIONED_CALLS
 from passman.placement import conflicts, kernels
 from passman.placement.chains import Chains
-from passman.placement.groups import Groups, pinned_kinds
+from passman.placement.groups import Groups, by_signature_and_pin
 from passman.placement.inspection import constrain
 from passman.placement.layout import lay_out
 from passman.placement.limits import Limits, Target, attainable, candidates
@@ -49,7 +49,7 @@ class Solution:
     def conflicts(self) -> tuple[Conflict, ...]:
         groups = self.groups
         failed = self.homeless or self.inner_conflicts or groups.clashes or groups.refused
-        if not failed and all(kind.has_kernel for kind in groups.traits.values):
+        if not failed and all(op.has_kernel for op in groups.traits.values):
             return ()
         unplaced = (conflicts.of_group(self.chains, root) for root in self.homeless)
         return tuple(dict.fromkeys([*self.inner_conflicts, *conflicts.of_constraints(self.chains), *unplaced]))
@@ -65,22 +65,22 @@ def unanimous(body: ir.Body, target: Target, site: CallSite) -> ir.DeviceName | 
 def common_choice(
     module: ir.Module, graph: ir.Graph, target: Target, default: ir.DeviceName | None
 ) -> ir.DeviceName | None:
-    kinds, pinned = index.kinds(graph).values, pinned_kinds(graph).values
-    first = {_first_choice(traits_of(module, kinds[kind], target), pin, target, default) for kind, pin in pinned}
-    if len(first) > 1 or any(inspected_callee(module, node) for node in kinds if node.op in PARTITIONED_CALLS):
+    signatures, pinned = index.by_signature(graph).values, by_signature_and_pin(graph).values
+    first = {_first_choice(traits_of(module, signatures[n], target), pin, target, default) for n, pin in pinned}
+    if len(first) > 1 or any(inspected_callee(module, node) for node in signatures if node.op in PARTITIONED_CALLS):
         return None
     return first.pop() if first else default or target.devices[0]
 
 
 @functools.lru_cache(maxsize=4096)
 def _first_choice(
-    kind: Traits, pin: ir.DeviceName, target: Target, default: ir.DeviceName | None
+    op: Traits, pin: ir.DeviceName, target: Target, default: ir.DeviceName | None
 ) -> ir.DeviceName | None:
     """None unless such a node is simple: it has a kernel, its pin is met, and it keeps no other on the CPU."""
-    options = candidates(kind.limits(pin), target, default)
-    if not (kind.has_kernel and options and options[0].satisfies(pin)):
+    options = candidates(op.limits(pin), target, default)
+    if not (op.has_kernel and options and options[0].satisfies(pin)):
         return None
-    return None if (kind.is_host_list or kind.makes_host_variant) and options[0].type != "CPU" else options[0]
+    return None if (op.is_host_list or op.makes_host_variant) and options[0].type != "CPU" else options[0]
 
 
 @ir.analysis
@@ -98,7 +98,7 @@ def solve(body: ir.Body, target: Target, site: CallSite) -> Solution:
         row[[number[device] for device in devices]] = True
     best = np.array([number[devices[0]] for devices in options], np.int32)
 
-    role = groups.traits.map(lambda kind: kind.role, np.int8)
+    role = groups.traits.map(lambda op: op.role, np.int8)
     role[[n for n, _ in site.resources]] = Role.PLAIN
     is_generator, order = role == Role.GENERATOR, layout.order
     turns = np.concatenate([order[~is_generator[order]], order[is_generator[order]]])

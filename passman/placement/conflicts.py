@@ -19,7 +19,7 @@ _PINS = ("pin", "argument")
 def of_constraints(chains: Chains) -> Iterator[Conflict]:
     """Nodes with no kernel, and constraints that could not be added."""
     groups = chains.groups
-    for n in np.flatnonzero(~groups.traits.map(lambda kind: kind.has_kernel)).tolist():
+    for n in np.flatnonzero(~groups.traits.map(lambda op: op.has_kernel)).tolist():
         yield _no_kernel(chains, n)
     for clash in groups.clashes:
         yield of_clash(chains, clash)

@@ -113,17 +113,17 @@ class Groups:
 
     def tie_classes(self) -> None:
         """Honour `_class`. The first node to mention a name stands for it, as in TensorFlow."""
-        forms = index.forms(self.graph)
-        names = [node.colocated_with if "_class" in node.attrs else () for node in forms.values]
+        alike = index.by_attrs(self.graph)
+        names = [node.colocated_with if "_class" in node.attrs else () for node in alike.values]
         if not any(names):
             return
         ids, order = self.graph.ids, self.layout.order
-        involved = np.array(list(map(bool, names)))[forms.ids]
+        involved = np.array(list(map(bool, names)))[alike.ids]
         involved[[ids[name] for listed in names for name in listed if name in ids]] = True
         first: dict[str, int] = {}
         chosen = order[involved[order]]
-        for n, form in zip(chosen.tolist(), forms.ids[chosen].tolist(), strict=True):
-            for name in (*names[form], self.graph.nodes[n].name):
+        for n, number in zip(chosen.tolist(), alike.ids[chosen].tolist(), strict=True):
+            for name in (*names[number], self.graph.nodes[n].name):
                 if first.setdefault(name, n) != n:
                     self.tie(first[name], n, Tie.CLASS)
 
@@ -145,17 +145,17 @@ class Groups:
             self.clashes.append(Clash(link, len(self.links)))
 
     def _edge_ties(self) -> index.Ids:
-        edges, kinds = index.edges(self.graph), self.traits
-        counts = np.array([len(kind.ties) for kind in kinds.values], np.int32)
-        table = np.array([tie for kind in kinds.values for tie in kind.ties], np.int32)
-        user = kinds.ids[edges.target]
+        edges, ops = index.edges(self.graph), self.traits
+        counts = np.array([len(op.ties) for op in ops.values], np.int32)
+        table = np.array([tie for op in ops.values for tie in op.ties], np.int32)
+        user = ops.ids[edges.target]
         listed = np.flatnonzero((edges.slot >= 0) & (edges.slot < counts[user]))
         ties = np.zeros(len(user), np.int32)
         ties[listed] = table[(counts.cumsum() - counts)[user[listed]] + edges.slot[listed]]
-        if any(kind.is_dataset for kind in kinds.values):
-            ties[(ties == Tie.DATASET) & ~kinds.map(lambda kind: kind.is_dataset)[edges.source]] = Tie.NONE
-        if not all(kind.is_known for kind in kinds.values):  # such an op's inputs are whatever their producers make
-            for e in np.flatnonzero(~kinds.map(lambda kind: kind.is_known)[edges.target]).tolist():
+        if any(op.is_dataset for op in ops.values):
+            ties[(ties == Tie.DATASET) & ~ops.map(lambda op: op.is_dataset)[edges.source]] = Tie.NONE
+        if not all(op.is_known for op in ops.values):  # such an op's inputs are whatever their producers make
+            for e in np.flatnonzero(~ops.map(lambda op: op.is_known)[edges.target]).tolist():
                 ties[e] = ties[e] or (Tie.RESOURCE if self.dtype(e) is ir.DType.RESOURCE else Tie.NONE)
         return ties
 
@@ -171,11 +171,11 @@ class Groups:
         return out
 
     def _host_data_readers(self) -> Iterator[int]:
-        kinds, edges = self.traits, index.edges(self.graph)
-        if not any(kind.is_host_list or kind.makes_host_variant for kind in kinds.values):
+        ops, edges = self.traits, index.edges(self.graph)
+        if not any(op.is_host_list or op.makes_host_variant for op in ops.values):
             return iter(())
-        holds_host_list = kinds.map(lambda kind: bool(kind.is_host_list))
-        is_open = kinds.map(lambda kind: kind.is_host_list is None)
+        holds_host_list = ops.map(lambda op: bool(op.is_host_list))
+        is_open = ops.map(lambda op: op.is_host_list is None)
         stack = np.flatnonzero(holds_host_list).tolist()
         while stack:
             for e in self.edges_from(stack.pop()):
@@ -184,28 +184,30 @@ class Groups:
                     holds_host_list[user] = True
                     stack.append(user)
         is_fed = np.zeros(len(self.graph), np.bool_)
-        is_fed[edges.target[kinds.map(lambda kind: kind.makes_host_variant)[edges.source]]] = True
-        is_limited = holds_host_list | (is_fed & kinds.map(lambda kind: kind.carries))
-        return iter(np.flatnonzero(is_limited & kinds.map(lambda kind: kind.reads_variant)).tolist())
+        is_fed[edges.target[ops.map(lambda op: op.makes_host_variant)[edges.source]]] = True
+        is_limited = holds_host_list | (is_fed & ops.map(lambda op: op.carries))
+        return iter(np.flatnonzero(is_limited & ops.map(lambda op: op.reads_variant)).tolist())
 
 
 def _own_limits(
-    graph: ir.Graph, kinds: index.Column[Traits], assigned: Mapping[int, ir.DeviceName]
+    graph: ir.Graph, ops: index.Column[Traits], assigned: Mapping[int, ir.DeviceName]
 ) -> index.Column[Limits]:
     """What each node demands by itself."""
-    pairs = pinned_kinds(graph)
-    values, ids = [kinds.values[kind].limits(pin) for kind, pin in pairs.values], pairs.ids.copy()
+    pairs = by_signature_and_pin(graph)
+    values, ids = [ops.values[signature].limits(pin) for signature, pin in pairs.values], pairs.ids.copy()
     for n, device in assigned.items():
         values.append(attrs.evolve(values[ids[n]], requested=device, assigned=device))
         ids[n] = len(values) - 1
     return index.Column(values, ids)
 
 
-def pinned_kinds(graph: ir.Graph) -> index.Column[tuple[int, ir.DeviceName]]:
-    """Nodes by the number of their kind and by their pin."""
-    kinds, pins = index.kinds(graph), index.devices(graph)
+def by_signature_and_pin(graph: ir.Graph) -> index.Column[tuple[int, ir.DeviceName]]:
+    """Nodes by the number of their signature and by their pin."""
+    signatures, pins = index.by_signature(graph), index.devices(graph)
     width = len(pins.values)
     if width == 1:
-        return index.Column([(kind, pins.values[0]) for kind in range(len(kinds.values))], kinds.ids)
-    pairs, ids = np.unique(kinds.ids.astype(np.int64) * width + pins.ids, return_inverse=True)
+        return index.Column(
+            [(signature, pins.values[0]) for signature in range(len(signatures.values))], signatures.ids
+        )
+    pairs, ids = np.unique(signatures.ids.astype(np.int64) * width + pins.ids, return_inverse=True)
     return index.Column([(pair // width, pins.values[pair % width]) for pair in pairs.tolist()], ids.astype(np.int32))

@@ -118,7 +118,7 @@ def _report(module: ir.Module, wanted: ir.FuncRef, target: Target) -> _Report:
     path = [] if wanted in reports else [wanted]
     while path:
         body, graph = module.body(path[-1].name), _instance(module, path[-1])
-        inner = ((node, inspected_callee(module, node)) for node in index.kinds(graph).values)
+        inner = ((node, inspected_callee(module, node)) for node in index.by_signature(graph).values)
         node, callee = next(((n, callee) for n, callee in inner if callee and callee not in reports), (None, None))
         if node is None or callee is None:
             reports[path.pop()] = _examine(body, graph, target)

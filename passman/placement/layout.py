@@ -47,7 +47,7 @@ class Layout:
 
 def lay_out(module: ir.Module, graph: ir.Graph) -> Layout:
     order = _import_order(graph)
-    is_inspected = index.kinds(graph).map(lambda node: inspected_callee(module, node) is not None)
+    is_inspected = index.by_signature(graph).map(lambda node: inspected_callee(module, node) is not None)
     if not is_inspected.any():
         return Layout(graph, order)
     isolation = _Isolation(Layout(graph, order))

@@ -39,7 +39,7 @@ def _bodies_of_step(module: ir.Module) -> Iterator[tuple[ir.Body, index.Mask]]:
         graph, function = body.graph, body.function
         needed = index.ancestors(graph, graph.roots) if function else needed_by(graph, ir.step(module))
         yield body, needed
-        is_call = index.kinds(graph).map(lambda node: bool(calls.callees(module, node)))
+        is_call = index.by_signature(graph).map(lambda node: bool(calls.callees(module, node)))
         found = (name for n in np.flatnonzero(needed & is_call).tolist() for name in _callees(body, graph.nodes[n]))
         new = [name for name in dict.fromkeys(found) if name not in seen]
         seen.update(new)

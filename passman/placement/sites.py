@@ -40,7 +40,7 @@ def sole_device(module: ir.Module, target: Target) -> ir.DeviceName | None:
 
 @ir.analysis
 def library_nodes(module: ir.Module) -> ir.Graph:
-    """The nodes of all functions, to be indexed by kind and pin at once. Names may repeat, so it has no edges."""
+    """The nodes of all functions, to be indexed by signature and pin at once. Names may repeat, so it has no edges."""
     return ir.Graph(tuple(itertools.chain.from_iterable(f.graph.nodes for f in module.functions.values())))
 
 
@@ -75,7 +75,7 @@ def _calls(body: ir.Body, target: Target, site: CallSite) -> Iterator[tuple[str 
     def device(n: int) -> ir.DeviceName:
         return target.devices[solution.device[n]] if solution else everywhere or target.devices[0]
 
-    for n in np.flatnonzero(index.kinds(graph).map(lambda node: bool(calls.callees(module, node)))).tolist():
+    for n in np.flatnonzero(index.by_signature(graph).map(lambda node: bool(calls.callees(module, node)))).tolist():
         node = graph.nodes[n]
         ports = body.ports(node)
         passed = zip(node.inputs, ports.inputs if ports else (), strict=False)

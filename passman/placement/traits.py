@@ -81,8 +81,8 @@ _MAX_REMEMBERED = 20_000
 
 
 def traits(module: ir.Module, graph: ir.Graph, target: Target) -> index.Column[Traits]:
-    kinds = index.kinds(graph)
-    return index.Column([traits_of(module, node, target) for node in kinds.values], kinds.ids)
+    signatures = index.by_signature(graph)
+    return index.Column([traits_of(module, node, target) for node in signatures.values], signatures.ids)
 
 
 def inspected_callee(module: ir.Module, node: ir.Node) -> ir.FuncRef | None:

@@ -16,7 +16,7 @@ _Part = tuple[str, str]  # of the graph once its XLA clusters are contracted: a 
 
 @analysis
 def illegal_xla_cluster(module: Module) -> ModelError | None:
-    marked = (body for body in module.bodies() if any(map(xla_cluster, index.forms(body.graph).values)))
+    marked = (body for body in module.bodies() if any(map(xla_cluster, index.by_attrs(body.graph).values)))
     return next((error for body in marked for check in (_members, _cycles) for error in check(body)), None)
 
 

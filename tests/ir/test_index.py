@@ -66,7 +66,7 @@ def test_the_edge_index_outlives_only_edits_that_keep_the_edges():
 
 def test_kinds_ignore_values_but_not_dtypes():
     text = "".join(f"c{n} = Const() {{value={v}}}\n" for n, v in enumerate(["int32[](1)", "int8[](1)", "int32[](2)"]))
-    assert index.kinds(ir.parse(text).graph).ids.tolist() == [0, 1, 0]
+    assert index.by_signature(ir.parse(text).graph).ids.tolist() == [0, 1, 0]
 
 
 def test_an_analysis_runs_once_for_each_subject_and_argument():

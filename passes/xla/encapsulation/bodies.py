@@ -26,7 +26,7 @@ class Bodies:
         self.added: dict[str, Function] = {}
         self._all = ChainMap(self.added, dict(module.functions))
         self.by_structure: dict[Hashable, str] = {}
-        self._forms: dict[tuple[str, int], tuple[str, Attrs]] = {}
+        self._stripped: dict[tuple[str, int], tuple[str, Attrs]] = {}
         self._interned: dict[Attrs, Attrs] = {}
         self._twins = {name: self._fresh(f"{name}_xla") for name in self._unfit_for_xla()}
 
@@ -36,22 +36,22 @@ class Bodies:
         self.added[function.name] = function
         return function.name
 
-    def form(self, node: Node) -> tuple[str, Attrs]:
+    def stripped(self, node: Node) -> tuple[str, Attrs]:
         """A node's op and attributes inside a compiled body. Equal attributes are one object."""
         key = node.op, id(node.attrs)
-        if key not in self._forms:
+        if key not in self._stripped:
             values = node.attrs.without(*_PLACING)
             if not self._twins.keys().isdisjoint(values.callees):
                 values |= {name: self._redirected(value) for name, value in values.items()}
-            self._forms[key] = self._twins.get(node.op, node.op), self._interned.setdefault(values, values)
-        return self._forms[key]
+            self._stripped[key] = self._twins.get(node.op, node.op), self._interned.setdefault(values, values)
+        return self._stripped[key]
 
     def functions(self) -> list[Function]:
         """What was added, and the bare twins of the functions that it calls."""
         originals = {twin: name for name, twin in self._twins.items()}
         functions = list(self.added.values())
         for function in functions:
-            for node in index.kinds(function.graph).values:
+            for node in index.by_signature(function.graph).values:
                 for twin in (node.op, *node.attrs.callees):
                     if twin in originals:
                         functions.append(self._bare(self.module.functions[originals.pop(twin)], twin))
@@ -61,7 +61,7 @@ class Bodies:
     def _bare(self, function: Function, name: str) -> Function:
         nodes = []
         for node in function.graph:
-            op, values = self.form(node)
+            op, values = self.stripped(node)
             nodes.append(attrs.evolve(node, op=op, attrs=values, device=NO_DEVICE))
         graph = function.graph.with_same_edges(nodes=tuple(nodes), exports={})
         definition = attrs.evolve(function.definition, name=name)
@@ -73,7 +73,7 @@ class Bodies:
         for name in calls.bottom_up(self.module):
             graph = self.module.functions[name].graph
             is_marked = any(
-                directives.XLA_CLUSTER in node.attrs or _LOWER in node.attrs for node in index.forms(graph).values
+                directives.XLA_CLUSTER in node.attrs or _LOWER in node.attrs for node in index.by_attrs(graph).values
             )
             is_placed = is_marked or any(index.devices(graph).values)
             calls_one = not found.keys().isdisjoint(calls.call_graph(self.module)[name])

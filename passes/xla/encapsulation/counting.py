@@ -29,5 +29,7 @@ def counters(body: Body) -> Mask:
 
 @analysis
 def _loop_functions(module: Module) -> frozenset[str]:
-    loops = (node for body in module.bodies() for node in index.kinds(body.graph).values if node.op in calls.WHILES)
+    loops = (
+        node for body in module.bodies() for node in index.by_signature(body.graph).values if node.op in calls.WHILES
+    )
     return frozenset(name for node in loops for name in calls.callees(module, node))

@@ -39,7 +39,7 @@ def after_inner_feeds(graph: Graph) -> Ids:
 
 def exported_accesses(body: Body) -> Mask:
     """Exported reads and writes of variables. Loaders look at the ops themselves, not just at their names."""
-    accesses: Mask = index.kinds(body.graph).map(lambda node: _reads(node) or changes_state(node))
+    accesses: Mask = index.by_signature(body.graph).map(lambda node: _reads(node) or changes_state(node))
     return accesses & index.mask(body.graph, body.graph.exported)
 
 
@@ -75,7 +75,7 @@ def _tap_teams(body: Body, fetchable: Mask, is_main: Mask, is_aside: Mask) -> tu
     """
     graph, edges, fed = body.graph, index.edges(body.graph), masks.feeds(body.graph)
     accesses, everyone = exported_accesses(body), np.arange(len(graph), dtype=np.int32)
-    effects = index.kinds(graph).map(lambda node: _has_lasting_effects(body, node))
+    effects = index.by_signature(graph).map(lambda node: _has_lasting_effects(body, node))
     branches = (is_main & ~accesses)[edges.source] & (is_aside | accesses)[edges.target]
     waits = branches & effects[edges.source]
     taps = fetchable & is_main & ~accesses

@@ -195,28 +195,30 @@ class _Callee:
 
     def define(self, results: Sequence[Value], bodies: Bodies) -> str:
         """The name of a function for this partition. Partitions that differ only in their names share one."""
-        forms = list(map(bodies.form, self._nodes))
+        stripped = list(map(bodies.stripped, self._nodes))
         params = tuple(map(self._parameter, range(len(self.arguments))))
         returned = tuple((self._local[value.node], value.port) for value in results)
-        structure = (tuple((op, id(values)) for op, values in forms), tuple(self._edges), params, returned)
+        structure = (tuple((op, id(values)) for op, values in stripped), tuple(self._edges), params, returned)
         if structure not in bodies.by_structure:
-            bodies.by_structure[structure] = bodies.add(self._function(forms, params, results))
+            bodies.by_structure[structure] = bodies.add(self._function(stripped, params, results))
         return bodies.by_structure[structure]
 
     def _function(
-        self, forms: Sequence[tuple[str, Attrs]], params: Sequence[Attrs], results: Sequence[Value]
+        self, stripped: Sequence[tuple[str, Attrs]], params: Sequence[Attrs], results: Sequence[Value]
     ) -> Function:
         body = self._caller.body
         unused = (word for number in itertools.count() if (word := f"arg_{number}") not in self._local)
         nodes = [Node(word, "_Arg", attrs=values) for values, word in zip(params, unused, strict=False)]
         names = [node.name for node in (*self._nodes, *reversed(nodes))]
-        for node, (op, values), (inputs, controls) in zip(self._nodes, forms, self._edges, strict=True):
+        for node, (op, values), (inputs, controls) in zip(self._nodes, stripped, self._edges, strict=True):
             sources = tuple([Value(names[n], port) for n, port in inputs])
             waits = tuple([names[n] for n in controls])
             nodes.append(Node(node.name, op, sources, waits, values, origin=node.origin, lineage=node.lineage))
-        has_effects = functools.cache(lambda n: calls.has_effects(body.module, index.kinds(body.graph).values[n]))
-        kinds = index.kinds(body.graph).ids[[body.graph.ids[node.name] for node in self._nodes]].tolist()
-        effects = [node for node, kind in zip(self._nodes, kinds, strict=True) if has_effects(kind)]
+        has_effects = functools.cache(
+            lambda n: calls.has_effects(body.module, index.by_signature(body.graph).values[n])
+        )
+        signatures = index.by_signature(body.graph).ids[[body.graph.ids[node.name] for node in self._nodes]].tolist()
+        effects = [node for node, signature in zip(self._nodes, signatures, strict=True) if has_effects(signature)]
         return Function.build(
             "xla_cluster",
             nodes,

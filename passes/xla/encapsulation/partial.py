@@ -35,7 +35,7 @@ def _after_writes(module: Module) -> _ByBody:
     exposed: dict[str | None, Mask] = {}
     for body in map(module.body, [*calls.bottom_up(module), None]):
         graph, function = body.graph, body.function
-        writes = index.kinds(graph).map(changes_state) | masks.runs_any(body, writers)
+        writes = index.by_signature(graph).map(changes_state) | masks.runs_any(body, writers)
         if not writes.any():
             continue
         if function:  # its targets always run
@@ -81,4 +81,4 @@ def _runs_functions_for_several_results(body: Body) -> Mask:
         ports = body.ports(node)
         return bool(calls.callees(body.module, node)) and (ports is None or len(ports.outputs) > 1)
 
-    return index.kinds(body.graph).map(holds)
+    return index.by_signature(body.graph).map(holds)

@@ -56,6 +56,6 @@ def _loose_feeds(module: Module) -> list[Value]:
 @analysis
 def _reach(module: Module, feed: Value) -> tuple[Mask, set[str]]:
     """The nodes of the top graph that follow a feed, and the functions that they run."""
-    nodes, kinds = index.descendants(module.graph, [feed.node]), index.kinds(module.graph)
-    called = (name for kind in np.unique(kinds.ids[nodes]) for name in calls.callees(module, kinds.values[kind]))
+    nodes, signatures = index.descendants(module.graph, [feed.node]), index.by_signature(module.graph)
+    called = (name for n in np.unique(signatures.ids[nodes]) for name in calls.callees(module, signatures.values[n]))
     return nodes, calls.reachable(module, called)

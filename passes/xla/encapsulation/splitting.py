@@ -51,10 +51,10 @@ class Partitioner:
     _on_cycles: set[int] = attrs.Factory(set)
 
     def __attrs_post_init__(self) -> None:
-        graph, forms = self.body.graph, index.forms(self.body.graph)
-        self._names = list(dict.fromkeys(filter(None, map(xla_cluster, forms.values))))
+        graph, alike = self.body.graph, index.by_attrs(self.body.graph)
+        self._names = list(dict.fromkeys(filter(None, map(xla_cluster, alike.values))))
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self._names)}
-        self._cluster = forms.map(lambda node: numbers.get(xla_cluster(node), NONE), np.int32)
+        self._cluster = alike.map(lambda node: numbers.get(xla_cluster(node), NONE), np.int32)
         self._is_literal = index.mask(graph, literals(graph))
         self._is_member = (self._cluster != NONE) & ~large_literals(graph)
 
@@ -131,7 +131,7 @@ class Partitioner:
         graph = self.body.graph
         partition, cluster = partition + 1, self._cluster + 1
         works = ~(index.with_trait(graph, Trait.NO_WORK) | index.is_op(graph, {"ReadVariableOp", "VarIsInitializedOp"}))
-        insists = index.forms(graph).map(
+        insists = index.by_attrs(graph).map(
             lambda node: node.attrs.get(directives.XLA_COMPILE) is True or bool(calls.callees(self.body.module, node))
         )
         size = np.bincount(partition, works * np.where(insists, self.min_size, 1))[partition]

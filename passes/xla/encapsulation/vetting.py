@@ -51,7 +51,7 @@ def _compilable_functions(module: Module) -> set[str]:
 
 
 def _uncompilable(body: Body, compilable: set[str]) -> Mask:
-    return ~index.forms(body.graph).map(lambda node: _compiles(body, node, compilable))
+    return ~index.by_attrs(body.graph).map(lambda node: _compiles(body, node, compilable))
 
 
 def _compiles(body: Body, node: Node, compilable: set[str]) -> bool:

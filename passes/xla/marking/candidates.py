@@ -54,7 +54,7 @@ def find_candidates(body: Body, devices: Column[DeviceName], policy: Policy, jud
     out.add(index.having(graph, directives.XLA_OUTSIDE_COMPILATION), reasons.OUTSIDE_COMPILATION)
     out.add(masks.forwards_reference(body), reasons.FORWARDS_REFERENCE)
     out.add(_ties_loop_constants(graph), reasons.LOOP_CONSTANTS)
-    if (stateful := out.remaining & index.kinds(graph).map(lambda node: _is_stateful(body.module, node))).any():
+    if (stateful := out.remaining & index.by_signature(graph).map(lambda node: _is_stateful(body.module, node))).any():
         out.add(stateful & constant_nodes(body), reasons.STATEFUL_CONSTANT)
     _apply_filters(body, policy, out)
     _avoid_hazards(body, policy, out)
@@ -92,9 +92,9 @@ def _by_kind_and_device(
             return judge.obstacle(node, device.type)
         return Remark(reasons.NOT_REQUESTED, details={"device_type": device.type})
 
-    kinds, count = index.kinds(body.graph), len(devices.values)
-    pairs, ids = np.unique(kinds.ids.astype(np.int64) * count + devices.ids, return_inverse=True)
-    causes = [cause(kinds.values[pair // count], devices.values[pair % count]) for pair in pairs.tolist()]
+    signatures, count = index.by_signature(body.graph), len(devices.values)
+    pairs, ids = np.unique(signatures.ids.astype(np.int64) * count + devices.ids, return_inverse=True)
+    causes = [cause(signatures.values[pair // count], devices.values[pair % count]) for pair in pairs.tolist()]
     return Column(causes, ids.astype(np.int32))
 
 
@@ -143,7 +143,7 @@ def _matching(graph: Graph, field: str, patterns: Sequence[str]) -> Mask:
         return np.zeros(len(graph), np.bool_)
     matches = re.compile("|".join(map(fnmatch.translate, patterns))).match
     if field == "op":
-        return index.kinds(graph).map(lambda node: bool(matches(node.op)))
+        return index.by_signature(graph).map(lambda node: bool(matches(node.op)))
     return np.fromiter((bool(matches(node.name)) for node in graph), np.bool_, len(graph))
 
 

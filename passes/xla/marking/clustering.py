@@ -67,7 +67,7 @@ def _is_worthwhile(body: Body, group: Ids, policy: Policy) -> Mask:
         return node.op in calls.IFS or node.op in calls.WHILES or is_requested(body.module, node, policy)
 
     is_kept = effective_sizes(body.graph, group) >= policy.min_size
-    is_kept[group[index.kinds(body.graph).map(suffices)]] = True
+    is_kept[group[index.by_signature(body.graph).map(suffices)]] = True
     return is_kept[group]
 
 
@@ -81,7 +81,7 @@ def _drop_bulky_outputs(graph: Graph, group: Ids, is_kept: Mask, out: Exclusions
     used_outside[edges.source[~is_inner]] = True
     out.add(is_kept & index.is_op(graph, {"Fill"}) & ~used_inside, reasons.FILL_USED_OUTSIDE)
     would_close_cycle = used_inside & has_inner_input
-    out.add(is_kept & index.forms(graph).map(_is_large) & used_outside & ~would_close_cycle, reasons.LARGE_CONSTANT)
+    out.add(is_kept & index.by_attrs(graph).map(_is_large) & used_outside & ~would_close_cycle, reasons.LARGE_CONSTANT)
 
 
 def _is_large(node: Node) -> bool:

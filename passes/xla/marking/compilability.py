@@ -37,7 +37,7 @@ _REFUSED = {
 
 
 class Compilability:
-    """Judges nodes by their kind, and each function once. It recurses on calls, to `MAX_CALL_DEPTH` at most."""
+    """Judges nodes by their signature, and each function once. It recurses on calls, to `MAX_CALL_DEPTH` at most."""
 
     def __init__(self, module: Module, tensor_lists: bool) -> None:
         self._module, self._tensor_lists = module, tensor_lists
@@ -84,7 +84,7 @@ class Compilability:
 
     def _first_obstacle(self, name: str, device_type: str, in_whole_loop: bool) -> Remark | None:
         function = self._module.functions[name]
-        for node in index.kinds(function.graph).values:
+        for node in index.by_signature(function.graph).values:
             found = self._obstacle(node, device_type, in_whole_loop)
             if found is None and not in_whole_loop and self._takes_resource(node):
                 found = _because(reasons.RESOURCE_IN_CALL)

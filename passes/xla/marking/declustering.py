@@ -55,7 +55,7 @@ def _split_host_values(clustering: Clustering) -> Mask:
     """XLA leaves its results on the device. A value that is made and used on the host is better made again outside."""
     graph, cluster, edges = clustering.body.graph, clustering.cluster, index.edges(clustering.body.graph)
     cloned = np.zeros(len(graph), np.bool_)
-    for n in reversed(_in_order(graph, (cluster != UNCLUSTERED) & index.kinds(graph).map(_may_be_on_host))):
+    for n in reversed(_in_order(graph, (cluster != UNCLUSTERED) & index.by_signature(graph).map(_may_be_on_host))):
         node = graph.nodes[n]
         if marks.has_resource_input_or_output(clustering.body.module, node) or not _may_leave(clustering, n):
             continue

@@ -124,8 +124,8 @@ class _Marker:
 def _run_outside(body: Body, cluster: index.Ids) -> list[str]:
     if not calls.call_graph(body.module)[body.name]:
         return []
-    kinds = index.kinds(body.graph)
-    outside = (kinds.values[kind] for kind in np.unique(kinds.ids[cluster == UNCLUSTERED]).tolist())
+    signatures = index.by_signature(body.graph)
+    outside = (signatures.values[signature] for signature in np.unique(signatures.ids[cluster == UNCLUSTERED]).tolist())
     callees = (
         name for node in outside if not directives.must_compile(node) for name in calls.callees(body.module, node)
     )
@@ -146,10 +146,10 @@ def _in_use(devices: Column[DeviceName]) -> list[DeviceName]:
 def _with_marks(graph: Graph, cluster: index.Ids, names: Mapping[int, str]) -> Graph:
     if not names:
         return marks.without_xla_clusters(graph)
-    forms = index.forms(graph)
-    count = len(forms.values)
-    pairs, ids = np.unique(cluster.astype(np.int64) * count + forms.ids, return_inverse=True)
-    values = [marks.marked(forms.values[pair % count].attrs, names.get(pair // count)) for pair in pairs.tolist()]
+    alike = index.by_attrs(graph)
+    count = len(alike.values)
+    pairs, ids = np.unique(cluster.astype(np.int64) * count + alike.ids, return_inverse=True)
+    values = [marks.marked(alike.values[pair % count].attrs, names.get(pair // count)) for pair in pairs.tolist()]
     return index.relabel(graph, attrs=Column(values, ids.astype(np.int32)))
 
 
@@ -171,7 +171,7 @@ def _foreign_functions(module: Module) -> set[str]:
 
     if not module.functions:
         return set()
-    nodes = (node for body in module.bodies() for node in index.kinds(body.graph).values if not is_runner(node))
+    nodes = (node for body in module.bodies() for node in index.by_signature(body.graph).values if not is_runner(node))
     tagged = (name for name, function in module.functions.items() if function.attrs.get("_tf_data_function"))
     return calls.reachable(module, [*tagged, *(name for node in nodes for name in node.attrs.callees)])
 

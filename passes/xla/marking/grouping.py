@@ -30,7 +30,9 @@ class Grouping:
 def group_candidates(body: Body, candidates: Mask, devices: Column[DeviceName], policy: Policy) -> Grouping:
     graph, edges, dag = body.graph, index.edges(body.graph), cycle_graph(body.graph)
     count = len(graph)
-    effects = index.kinds(graph).map(lambda node: resources.effect(body.module, node, policy.tensor_lists), np.uint8)
+    effects = index.by_signature(graph).map(
+        lambda node: resources.effect(body.module, node, policy.tensor_lists), np.uint8
+    )
 
     rows = np.zeros(len(dag), GROUP)
     rows["members"][:count] = candidates
@@ -72,7 +74,7 @@ def _scopes(graph: Graph, attribute: str) -> tuple[list[str], Ids]:
         scope = node.attrs.get(attribute)
         return numbers.setdefault(scope, len(numbers)) if isinstance(scope, str) and scope else ANY
 
-    ids = index.forms(graph).map(number, np.int32)
+    ids = index.by_attrs(graph).map(number, np.int32)
     return list(numbers), ids
 
 
@@ -80,7 +82,7 @@ def _roles(graph: Graph) -> Ids:
     roles = np.zeros(len(graph), np.int32)
     roles[index.is_op(graph, ops.SHAPE_CONSUMERS)] = contraction.SHAPE_CONSUMER
     roles[index.is_op(graph, {"NoOp"}) & (np.diff(index.edges(graph).out_start) == 0)] = contraction.SINK
-    for n in np.flatnonzero(index.kinds(graph).map(_steps_an_integer)).tolist():
+    for n in np.flatnonzero(index.by_signature(graph).map(_steps_an_integer)).tolist():
         step = graph[graph.nodes[n].inputs[1]]
         if step.op == "Const" and isinstance(tensor := step.attrs.get("value"), Tensor) and tensor.shape == ():
             roles[n] = contraction.COUNTER

@@ -58,7 +58,7 @@ def _unsized(body: Body, functions: set[str]) -> Mask:
         found[n] = (
             not _has_size(graph, node) if node.op in families.LIST_MAKERS else _began_empty(graph, node.inputs[0])
         )
-    growers: Mask = index.kinds(graph).map(lambda node: bool(node.attrs.get("resize_if_index_out_of_bounds")))
+    growers: Mask = index.by_signature(graph).map(lambda node: bool(node.attrs.get("resize_if_index_out_of_bounds")))
     return found | growers | masks.runs_any(body, functions)
 
 

@@ -53,7 +53,7 @@ def _function_effects(module: Module) -> dict[str, int]:
     known: dict[str, int] = {}
     for name in calls.bottom_up(module):
         known[name] = 0
-        for node in index.kinds(module.functions[name].graph).values:
+        for node in index.by_signature(module.functions[name].graph).values:
             known[name] |= _effect_through_calls(module, node, known)
     return known
 

@@ -66,15 +66,15 @@ def _in_functions(module: Module, untested_ops: bool, random_ops: bool, dynamic_
 def _hazards(
     body: Body, callees: Mapping[str, Remark], untested_ops: bool, random_ops: bool, dynamic_shapes: bool
 ) -> dict[str, Remark]:
-    graph, kinds, found = body.graph, index.kinds(body.graph), dict[str, Remark]()
+    graph, signatures, found = body.graph, index.by_signature(body.graph), dict[str, Remark]()
 
     def note(n: int, cause: Remark) -> None:
         name = graph.nodes[n].name
         found.setdefault(name, Remark(cause.reason, name, body.name, cause.details))
 
-    causes = [_by_kind(body.module, node, callees, untested_ops, random_ops) for node in kinds.values]
-    for n in np.flatnonzero(np.array(list(map(bool, causes)), np.bool_)[kinds.ids]).tolist():
-        note(n, causes[kinds.ids[n]] or Remark(UNTESTED))
+    causes = [_by_signature(body.module, node, callees, untested_ops, random_ops) for node in signatures.values]
+    for n in np.flatnonzero(np.array(list(map(bool, causes)), np.bool_)[signatures.ids]).tolist():
+        note(n, causes[signatures.ids[n]] or Remark(UNTESTED))
     rules = [*(_by_value(body) if untested_ops else ()), *(_by_shape(body) if dynamic_shapes else ())]
     for reason, nodes in rules:
         for n in np.flatnonzero(nodes & ~index.is_op(graph, {"_Arg"})).tolist():
@@ -82,7 +82,7 @@ def _hazards(
     return found
 
 
-def _by_kind(
+def _by_signature(
     module: Module, node: Node, callees: Mapping[str, Remark], untested_ops: bool, random_ops: bool
 ) -> Remark | None:
     dtypes = tested.typing(node)
@@ -116,7 +116,7 @@ def _float_extremes(body: Body) -> Mask:
 def _hiding_nan(body: Body) -> Mask:
     """A model that looks for NaN expects to meet it, so nothing on the way there may lose one."""
     graph, testing = body.graph, _testing_for_nan(body.module)
-    sensitive: Mask = index.kinds(graph).map(
+    sensitive: Mask = index.by_signature(graph).map(
         lambda node: node.op in tested.NAN_SENSITIVE and _may_hide_nan(node.op, tested.typing(node))
     )
     if testing - {body.name} or (testing and body.name is not None):
@@ -135,7 +135,7 @@ def _testing_for_nan(module: Module) -> set[str | None]:
     return {
         body.name
         for body in module.bodies()
-        if any(n.op in families.FINITENESS_TESTS for n in index.kinds(body.graph).values)
+        if any(n.op in families.FINITENESS_TESTS for n in index.by_signature(body.graph).values)
     }
 
 

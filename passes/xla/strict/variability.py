@@ -61,7 +61,7 @@ def _may_resize(body: Body, write: Node) -> bool:
 
 @analysis
 def _has_resizable_variable(module: Module) -> bool:
-    nodes = (node for body in module.bodies() for node in index.forms(body.graph).values)
+    nodes = (node for body in module.bodies() for node in index.by_attrs(body.graph).values)
     shapes = (node.attrs.get("shape") for node in nodes if node.op == "VarHandleOp")
     return any(isinstance(shape, Shape) and shape.static is None for shape in shapes)
 
@@ -117,8 +117,8 @@ def _pass_on(
 
 def _solve(body: Body, given: Variability, shaping: set[str], refine: bool) -> Variability:
     graph, module, edges = body.graph, body.module, index.edges(body.graph)
-    kinds = index.kinds(graph)
-    stateful = kinds.map(lambda n: n.op not in ("_Arg", "CheckNumerics") and calls.has_effects(module, n))
+    signatures = index.by_signature(graph)
+    stateful = signatures.map(lambda n: n.op not in ("_Arg", "CheckNumerics") and calls.has_effects(module, n))
     value = given.value | (stateful & ~index.is_op(graph, ops.SHAPE_READERS)) | index.is_op(graph, families.MERGES)
     shape = given.shape | index.with_trait(graph, Trait.DATA_SHAPED) | masks.runs_any(body, shaping)
     shape |= _growing(body) | resizable_accesses(body)

@@ -21,7 +21,7 @@ _SOURCES = families.INPUTS | families.CONTROL_FLOW
 def folded(body: Body, has_known_value: Mask) -> Mask:
     """The nodes that run once, if at all, because they depend on constants alone."""
     graph = body.graph
-    varies = index.kinds(graph).map(lambda node: node.op in _SOURCES or calls.has_effects(body.module, node))
+    varies = index.by_signature(graph).map(lambda node: node.op in _SOURCES or calls.has_effects(body.module, node))
     varies |= index.mask(graph, graph.feeds)
     return has_known_value | ~walks.downstream(index.edges(graph), varies)
 
@@ -32,7 +32,7 @@ def absorbed_by_tensorflow(body: Body, plain: Mask, needed: Mask, device: Ids) -
     readers = np.bincount(edges.source[(edges.slot >= 0) & needed[edges.target]], minlength=len(graph))
     follows = (edges.slot == 0) & (readers[edges.source] == 1) & plain[edges.source] & plain[edges.target]
     follows &= device[edges.source] == device[edges.target]
-    is_inference = index.kinds(graph).map(lambda node: not node.attrs.get("is_training"))
+    is_inference = index.by_signature(graph).map(lambda node: not node.attrs.get("is_training"))
 
     def after(producers: Mask, ops: frozenset[str]) -> Mask:
         found = np.zeros(len(graph), np.bool_)

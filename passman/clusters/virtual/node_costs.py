@@ -61,7 +61,7 @@ class NodeCosts:
 
     @functools.cached_property
     def is_call(self) -> Mask:
-        return index.kinds(self.graph).map(lambda node: bool(calls.callees(self.body.module, node)))
+        return index.by_signature(self.graph).map(lambda node: bool(calls.callees(self.body.module, node)))
 
     @functools.cached_property
     def absorbed(self) -> Mask:
@@ -109,7 +109,7 @@ class NodeCosts:
         if self.compiled_on is not None:
             return np.where(self.needed, 0, -1).astype(np.int32)
         numbers: dict[str | None, int] = {None: -1}
-        region = index.forms(self.graph).map(
+        region = index.by_attrs(self.graph).map(
             lambda n: numbers.setdefault(n.attrs.get(directives.XLA_CLUSTER), len(numbers) - 1), np.int32
         )
         return np.where(self.needed, region, -1).astype(np.int32)
