@@ -101,7 +101,8 @@ def install(folder):
     target = support.install(Path(folder), Path("site-packages").resolve())
     sys.path.append(str(target))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(target)]))
-    registry.refresh()
+    for cached in (registry.plugins, registry._entry_points):
+        cached.cache_clear()
     return 0
 
 
