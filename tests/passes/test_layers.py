@@ -25,8 +25,8 @@ def last(x):
     return tf.transpose(x, [0, 2, 3, 1])
 
 
-def residual(x):
-    h = tf.nn.relu(first(x) * noise(5, 1, 1) + first(-x))
+def branches(x, join=tf.maximum):
+    h = tf.nn.relu(join(first(x) * noise(5, 1, 1), first(-x)))
     return last(
         tf.concat([tf.pad(h, [[0, 0], [1, 0], [0, 2], [0, 0]]), tf.pad(-h, [[0, 0], [0, 0], [1, 1], [0, 0]])], 1)
     )
@@ -54,7 +54,8 @@ CASES = {
     "a softmax that loses digits": (lambda x: tf.nn.softmax(x + 1e6), TOKENS, {"AddV2": 1}),
     "transposes in a row": (lambda x: first(first(x)), IMAGE, {"Transpose": 1}),
     "a transpose of a unit axis": (lambda x: tf.transpose(x, [1, 0, 2]), (1, 5, 8), {"Transpose": 0}),
-    "an island": (residual, IMAGE, {"Transpose": 0}),
+    "an island": (branches, IMAGE, {"Transpose": 0}),
+    "an island whose sum may cancel": (lambda x: branches(x, tf.add), IMAGE, {"Transpose": 3}),
     "an island with nothing to cancel": (lambda x: tf.nn.relu(first(x)), IMAGE, {"Transpose": 1}),
     "two orders": (lambda x: last(first(x) + last(x)), (3, 3, 3, 3), {"Transpose": 3}),
     "before a threshold": (lambda x: tf.floor(x @ W), TOKENS, {"BatchMatMulV2": 1}),
