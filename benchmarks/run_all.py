@@ -21,14 +21,23 @@ def report_page(model: Path, folder: Path) -> bool:
     return run("report_page.py", page)
 
 
+def without_tensorflow(folder: Path) -> Path:
+    """A Python that has a wheel of passman, and only what that requires."""
+    subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+    subprocess.run([folder / "bin/pip", "install", "--quiet", Path(__file__).parents[1]], check=True)
+    return folder / "bin/python"
+
+
 def main(folder: Path) -> bool:
     zoo, others = folder / "zoo", folder / "others"
     if not others.exists() and not (
         run("zoo.py", zoo) and run("zoo.py", zoo, *LARGE) and run("other_models.py", others)
     ):
         return False
+    bare = without_tensorflow(folder / "bare")
     met = [
-        run("speed_up.py", zoo, "--chart", folder / "speed-up.svg"),
+        run("speed_up.py", zoo, "--bare", bare, "--chart", folder / "speed-up.svg"),
+        run("speed_up.py", others, "--bare", bare),
         run("fallback.py", "speed", zoo),
         run("fallback.py", "memory"),
         *(run("oracle.py", check, zoo) for check in ("accuracy", "memory", "repricing")),
@@ -46,8 +55,7 @@ def main(folder: Path) -> bool:
         run("fuzzing.py", "--seeds", 5, "--zoo", zoo),
         report_page(zoo / "densenet201_train.pb", folder),
     ]
-    run("speed_up.py", others)  # the targets are for the zoo; these show whether its results carry over
-    run("oracle.py", "accuracy", others)
+    run("oracle.py", "accuracy", others)  # the targets are for the zoo; this shows whether its results carry over
     return all(met)
 
 

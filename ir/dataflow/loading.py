@@ -8,7 +8,7 @@ from passman.ir.graph import Value
 from passman.ir.module import Body
 
 # Grappler folds an op only if its result is no larger than its inputs.
-_KEEP_THE_SIZE = frozenset({"Const", "ConcatV2", "Identity", "Reshape", "Transpose"})
+_NEVER_GROW = frozenset({"Const", "ConcatV2", "Identity", "Reshape", "Slice", "Transpose"})
 
 
 def is_foldable(body: Body, value: Value) -> bool:
@@ -19,6 +19,6 @@ def is_foldable(body: Body, value: Value) -> bool:
 @analysis
 def _known(body: Body) -> index.Mask:
     graph, edges = body.graph, index.edges(body.graph)
-    is_steady = index.is_op(graph, _KEEP_THE_SIZE) & ~index.mask(graph, graph.feeds)
+    is_steady = index.is_op(graph, _NEVER_GROW) & ~index.mask(graph, graph.feeds)
     is_steady[edges.target[edges.slot == index.CONTROL]] = False
     return ~sequencing.downstream(graph, ~is_steady)

@@ -9,6 +9,7 @@ import math
 import re
 
 from passman.ir import Body, Node, Value
+from passman.ir.dataflow import loading
 from passman.passes.layers.views import dims, is_static, loaded, reshaped
 from passman.passes.rewriting.rounding import can_change_rounding
 from passman.patterns import Match, const, op, rewrite, value
@@ -16,6 +17,21 @@ from passman.patterns import Match, const, op, rewrite, value
 _ROWS = value("x").typed("float32").where(is_static)
 _WEIGHTS = value("weights").where(is_static)
 _BATCH_OF_ONE = op("Pack", _WEIGHTS, axis=0) | op("ExpandDims", _WEIGHTS, const(equal_to=0))
+
+
+def _is_well_formed(body: Body, product: Value) -> bool:
+    """Whether it waits for nothing, and cannot fail."""
+    node = body.graph[product]
+    left, right = (body.type(operand).shape.dims or () for operand in node.inputs)
+    return not node.controls and is_static(body, product) and left[1:] == right[:1]
+
+
+# A product that may be taken apart, or joined to others.
+BY_CONSTANTS = (
+    op("MatMul", _ROWS, _WEIGHTS.where(loading.is_foldable), transpose_a=False, transpose_b=False)
+    .where(_is_well_formed)
+    .where(can_change_rounding)
+)
 
 
 def _product(match: Match, x: Value, weights: Value | Node, depth: int, transpose_b: bool = False) -> Node:
@@ -44,7 +60,7 @@ def einsum_as_product(match: Match, x: Value, weights: Value) -> Node | None:
     if dims(match, x)[-len(summed) :] != summed or len(kept) != len(equation[3]):
         return None
     matrix = (
-        loaded(match, "Reshape", weights, operand=(math.prod(summed), math.prod(kept)))
+        loaded(match, "Reshape", weights, operands=[(math.prod(summed), math.prod(kept))])
         if len(summed + kept) > 2
         else weights
     )

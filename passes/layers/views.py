@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from passman.ir import Body, DType, Node, Tensor, Value, directives
@@ -25,13 +26,13 @@ def reshaped(match: Match, value: Value | Node, shape: tuple[int, ...]) -> Node:
     return match.add("Reshape", value, match.constant(shape, "int32" if max(shape, default=0) < 2**31 else "int64"))
 
 
-def loaded(match: Match, op: str, *weights: Value, operand: int | tuple[int, ...]) -> Node:
+def loaded(match: Match, op: str, *weights: Value, operands: Iterable[int | tuple[int, ...]]) -> Node:
     """Rearrange weights. Constant ones are kept from XLA, so that TensorFlow does it once, on loading."""
     outside: dict[str, Any] = (
         {directives.XLA_COMPILE: False} if all(loading.is_foldable(match.edit.body, value) for value in weights) else {}
     )
-    tensor = Tensor.of(operand, DType.INT32)
-    return match.add(op, *weights, match.add("Const", value=tensor, dtype=tensor.dtype, **outside), **outside)
+    given = (match.add("Const", value=Tensor.of(each, DType.INT32), dtype=DType.INT32, **outside) for each in operands)
+    return match.add(op, *weights, *given, **outside)
 
 
 def permutation(match: Match, name: str, rank: int | None) -> list[int] | None:

@@ -11,7 +11,8 @@ from passman.ir import directives, variables, versions
 WIDTH, HEADS = 64, 4
 SPECS = tf.TensorSpec([None, None, WIDTH], name="a"), tf.TensorSpec([None, None], name="b")
 X, FULL, PADDED = noise(2, 6, WIDTH), np.ones((2, 6), np.float32), np.tri(2, 6, 3, dtype=np.float32)
-PREPARING = "simplify-layers, clean-up, join-products, " + XLA.replace("select-by-cost", "select-by-cost{margin=-1e9}")
+EVERY_IMPLEMENTATION = XLA.replace("select-by-cost", "select-by-cost{margin=-1e9}")
+PREPARING = f"simplify-layers, clean-up, join-products, split-products, {EVERY_IMPLEMENTATION}"
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +68,9 @@ def test_weights_are_stored_once_and_are_prepared_outside_the_variant(prepared):
     [variant] = variants(prepared)
     constants = (node.attrs["value"] for body in prepared.bodies() for node in body if node.op == "Const")
     assert sum(tensor.type.shape.size == WIDTH**2 for tensor in constants) == 4
-    assert {"ConcatV2", "Transpose"} <= {node.op for node in prepared.graph}
+    assert {"ConcatV2", "Slice", "Transpose"} <= {node.op for node in prepared.graph}
     assert not {"ConcatV2", "Transpose"} & {node.op for node in prepared.functions[variant.function].graph}
-    assert sum(directives.KEEP in node.attrs for node in prepared.graph) == 6
+    assert sum(directives.KEEP in node.attrs for node in prepared.graph) == 8
 
 
 def test_optimising_again_leaves_nothing_of_what_was_prepared(prepared):

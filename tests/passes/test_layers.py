@@ -1,4 +1,4 @@
-"""`simplify-layers` and `join-products`, with TensorFlow as the judge."""
+"""`simplify-layers`, `join-products` and `split-products`, with TensorFlow as the judge."""
 
 from collections import Counter
 
@@ -93,3 +93,12 @@ def test_products_of_one_input_by_constants_are_joined():
 def test_joining_withstands_fuzzing():
     model = graph_of(lambda x: tf.concat([x @ W, tf.tanh(x @ noise(8, 3))], 1), tf.TensorSpec([4, 8]))
     assert testing.fuzz("join-products", model=ir.with_step(model, fetches=["y"]), examples=30).changed
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "columns", "products"),
+    [("", 4, 40, 2), ("{pieces=3}", 4, 70, 3), ("", 4, 1, 1), ("{max_rows=3}", 4, 40, 1), ("{pieces=0}", 4, 40, 1)],
+)
+def test_a_product_of_few_rows_is_split(options, rows, columns, products):
+    ops = rewritten(f"split-products{options}, prune", lambda x: x @ noise(8, columns), (rows, 8))
+    assert (ops["MatMul"], ops["Slice"]) == (products, products * (products > 1))

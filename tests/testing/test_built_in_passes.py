@@ -26,6 +26,7 @@ ROUNDS = {
     "sequence": ("sequence(inline,prune)", ""),
     "simplify-layers": ("simplify-layers", "Transpose>Transpose,Reshape>Reshape"),
     "simplify-loops": ("simplify-loops", "While,TensorListGetItem"),
+    "split-products": ("split-products", "MatMul"),
     "unroll-loops": ("unroll-loops", "While,TensorListGetItem"),
     "version": ("version(clean-up)", ""),
 }
