@@ -35,12 +35,7 @@ def main(folder: Path) -> bool:
     ):
         return False
     bare = without_tensorflow(folder / "bare")
-    met = [
-        run("speed_up.py", zoo, "--bare", bare, "--chart", folder / "speed-up.svg"),
-        run("speed_up.py", others, "--bare", bare),
-        run("fallback.py", "speed", zoo),
-        run("fallback.py", "memory"),
-        *(run("oracle.py", check, zoo) for check in ("accuracy", "memory", "repricing")),
+    met = [  # the quick ones first, so that a broken set-up shows early
         run("start_up.py"),
         run("load.py", zoo / "deep_100000.pb"),
         run("place.py", zoo / "densenet201_train.pb", zoo / "deep_100000.pb"),
@@ -54,6 +49,11 @@ def main(folder: Path) -> bool:
         run("large_variables.py"),
         run("fuzzing.py", "--seeds", 5, "--zoo", zoo),
         report_page(zoo / "densenet201_train.pb", folder),
+        *(run("oracle.py", check, zoo) for check in ("accuracy", "memory", "repricing")),
+        run("speed_up.py", zoo, "--bare", bare, "--chart", folder / "speed-up.svg"),
+        run("speed_up.py", others, "--bare", bare),
+        run("fallback.py", "speed", zoo),
+        run("fallback.py", "memory"),
     ]
     run("oracle.py", "accuracy", others)  # the targets are for the zoo; this shows whether its results carry over
     return all(met)
