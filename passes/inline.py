@@ -25,6 +25,7 @@ from passman.ir import (
 )
 from passman.ir.traits import families
 from passman.passes.interfaces.declarations import implementations, with_alternatives
+from passman.passes.loops import effects
 from passman.passes.rewriting import hazards
 from passman.passes.rewriting.splicing import splice
 
@@ -134,6 +135,8 @@ def _function_objects(body: Body) -> str | None:
         return "the function saves or restores a checkpoint, so there is nothing to gain"
     if any(node.attrs.get("shared_name") == "" for node in index.by_attrs(body.graph).values):
         return "the function holds a resource that is known by its node's name"
+    if node := effects.stray(body):
+        return f"nothing in the function waits for the {node.op} {node.name!r}, so TensorFlow may or may not run it"
     return None
 
 

@@ -49,6 +49,19 @@ def _has_loose_write(body: Body) -> bool:
     return bool((writes(body) & ~index.ancestors(body.graph, body.function.targets)).any())
 
 
+def stray(body: Body) -> Node | None:
+    """A node of a function that could be seen to run, but that neither its results nor its targets wait for.
+
+    TensorFlow runs it or not, depending on how the function is called.
+    """
+    graph = body.graph
+    for name in index.names(graph, writes(body) & ~index.ancestors(graph, graph.roots)):
+        ops = (part.op for part in effects_within(body.module, graph[name]))
+        if not all(op == "VarHandleOp" or traits.has(op, Trait.RANDOM | Trait.READS_VARIABLE) for op in ops):
+            return graph[name]
+    return None
+
+
 def immovable(module: Module, node: Node) -> str | None:
     """An op, in the node or in its callees, that may act otherwise if it is copied or moved to another graph."""
     return next((part.op for part in effects_within(module, node) if not _is_movable(module, part)), None)

@@ -55,8 +55,7 @@ def test_weights_are_moved_freely_but_duplicated_within_a_limit():
 
 def test_effects_stay_between_what_came_before_and_after():
     def bump(e, v, a):
-        e.add("AssignAddVariableOp", v, a, name="bump")
-        return e.add("Neg", a)
+        return e.add("Neg", a, controls=[e.add("AssignAddVariableOp", v, a, name="bump")])
 
     def make(e):
         v, x = variable(e), placeholder(e)
@@ -114,6 +113,11 @@ def unknown(e, a):
     return a
 
 
+def unawaited(e, a):
+    e.add("CheckNumerics", a, message="")
+    return e.add("Neg", a)
+
+
 @pytest.mark.parametrize(
     ("module", "why"),
     [
@@ -128,6 +132,7 @@ def unknown(e, a):
         (calling(function("f", unknown)), "unknown op Custom"),
         (calling(function("f", lambda e, a: e.add("Neg", a, device="/gpu:0"))), "need /device:GPU:0"),
         (calling(function("f", lambda e, a: e.add("Merge", a, a))), "Switch/Merge"),
+        (calling(function("f", unawaited)), "nothing in the function waits for the CheckNumerics"),
     ],
 )
 def test_calls_that_stay(module, why):
