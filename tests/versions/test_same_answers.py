@@ -136,3 +136,18 @@ def test_a_layer_loses_its_name_with_its_value():
     original = graph_of(model, tf.TensorSpec([2, 10]))
     result = optimised(original, "clean-up")
     assert "Mul" not in {node.op for node in result.graph} and "product" not in result.graph
+
+
+def test_grappler_does_not_swap_biases_of_two_layouts():
+    module = ir.parse("""passman-ir 1
+    x0 = Placeholder() {dtype=float64, shape=[?,2,1,1]}
+    x1 = Placeholder() {dtype=float64, shape=[2]}
+    bias = Const() {value=float64[1](0.5)}
+    first = BiasAdd(x0, x1) {data_format="NCHW"}
+    y = BiasAdd(first, bias)
+    signature serving_default(x0 = x0, x1 = x1) -> (y)
+    export x0, x1, y
+    """)
+    result, inputs = optimised(module), (np.full((1, 2, 1, 1), np.inf), np.ones(2))
+    assert variants(result)
+    np.testing.assert_array_equal(outcome(session(result), *inputs), inputs[0])
