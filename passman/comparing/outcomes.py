@@ -64,6 +64,7 @@ class Standard:
     expected: Outcome
     epsilons: Mapping[str, float] = attrs.Factory(dict)  # see `Program`
     tolerance: float | None = None  # a fraction of an output's largest magnitude. By default, what suits its dtype
+    has_offsets: bool = False  # see `Program`
     sensitivity: Sensitivity | None = None
 
     def differences(self, actual: Outcome) -> list[Difference]:
@@ -90,6 +91,8 @@ class Standard:
             return None if not how or self._is_unsettled(key) else how
         eps = max(rounding.epsilon(expected.dtype), self.epsilons.get(key, 0.0)) if rounding.is_inexact(expected) else 0
         tolerance, errors = rounding.tolerance_for(eps), rounding.relative_errors(actual, expected)
+        if self.has_offsets:  # the original rounds beside 1, however small its result, and no nudge shows that
+            errors = np.where(rounding.distances(actual, expected) <= _MARGIN * eps, 0.0, errors)
         how = rounding.describe(actual, expected, errors, tolerance)
         if how and self.sensitivity:
             size = float(rounding.distances(actual, expected).max()) / max(rounding.largest(expected), 1.0) / tolerance

@@ -52,6 +52,7 @@ class Program:
     keeps_other_state: bool  # whether only a new session starts afresh: a table, a queue, a seeded generator
     is_random: bool  # whether it has an op that draws other numbers in each session
     has_sums: bool  # whose order a kernel is free to choose
+    has_offsets: bool  # ops such as Elu, whose kernel may subtract 1 last
     signature: str | None = None  # if set, `tf.saved_model.load` reads the folder, and this is called
 
     @property
@@ -91,6 +92,7 @@ def program_of(module: Module, arrays: Mapping[str, Array], original: Module | N
         keeps_other_state=True in is_seeded or any(map(_KEEPS_OTHER_STATE.fullmatch, ops)),
         is_random=False in is_seeded,
         has_sums=any(traits.has(op, Trait.SUMS | Trait.CONTRACTS) for op in ops),
+        has_offsets=any(traits.has(op, Trait.OFFSET) for op in ops),
     )
 
 

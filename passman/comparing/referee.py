@@ -144,7 +144,8 @@ class Referee:
         patience = (_PATIENCE_SECONDS + _PATIENCE_STEPS * self._slowest) * inputs.is_hard
         expected = _afresh(self.original, inputs.arrays, seconds=patience)
         self._slowest = max(self._slowest, expected.seconds * (not inputs.is_hard))
-        return self._remember(inputs, Standard(expected, self.original.program.epsilons, self._tolerance))
+        program = self.original.program
+        return self._remember(inputs, Standard(expected, program.epsilons, self._tolerance, program.has_offsets))
 
     def _remember(self, inputs: Inputs, standard: Standard) -> Standard:
         """Every candidate meets the same inputs. The newest standard stays, whatever its size."""

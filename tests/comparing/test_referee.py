@@ -100,6 +100,14 @@ def test_a_result_that_is_only_rounding_error_is_no_difference():
     assert compared(dust(lambda x: x @ WEIGHTS), dust(reversed_product)) is None
 
 
+def test_elu_has_few_good_digits_near_zero():
+    def elu(x):
+        return tf.nn.elu(x * 1e-6)
+
+    assert compared(elu, in_double(elu)) is None
+    assert compared(elu, lambda x: elu(x) + 1e-5)
+
+
 def test_small_errors_show_at_any_magnitude():
     assert compared(lambda x: x * 1e-12, lambda x: x * 1.001e-12)
     assert compared(lambda x: x * 3, lambda x: x * (3 + 1e-7), dtype=tf.float64)
