@@ -85,7 +85,7 @@ def _settings(target: Target, tolerance: float | None) -> tuple[SessionOptions, 
 def _print(verdict: Verdict, first: Path, second: Path) -> None:
     say(one_line(f"{verdict.step}, in {verdict.loader}"), "bold")
     if verdict.checked:
-        refused = f", of which the first refuses {verdict.refused}" * bool(verdict.refused)
+        refused = f", of which the first model refuses {verdict.refused}" * bool(verdict.refused)
         outcome = f"{len(verdict.findings)} differ" if verdict.findings else "no difference"
         say(f"{verdict.checked} inputs{refused}: {outcome}")
     for finding in verdict.findings:

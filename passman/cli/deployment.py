@@ -60,4 +60,5 @@ def _warnings(result: Result) -> Iterator[str]:
     for step in workload(result.module).steps if result.records else ():
         if not step.is_static:
             names = some(list(map(repr, step.open_inputs)), 3)
-            yield f"The shape of {names} is not known, so nothing is tuned for it. Give it with --feed or --requests."
+            feeds = " ".join(f"--feed {key}=SHAPE" for key in step.open_inputs[:3])
+            yield f"The shape of {names} is not known, so nothing is compiled. Run again with {feeds}, or --requests."

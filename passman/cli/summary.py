@@ -94,7 +94,10 @@ def _print_gain(before: Cost, after: Cost) -> None:
     say(f"{_how(after).title()} step: {_time(before)} -> {_time(after)}, speed-up {speed_up:.2f}{spread}.", "bold")
     if (added := after.overall.warm_up_seconds - before.overall.warm_up_seconds) > 0.01:
         when = "in all, on the first request of each step" if after.other_steps else "on the first step"
-        say(f"Warm-up: about {duration(added)} more {when}.", hang=0)
+        say(
+            f"Warm-up: about {duration(added)} more {when}{'' if after.is_measured else ', for compiling alone'}.",
+            hang=0,
+        )
 
 
 def _how(cost: Cost) -> str:

@@ -85,7 +85,7 @@ class Comparison:
         yield verdict
         # This loader reads the object graph, and Grappler sees another graph under it. Its variables are out of reach.
         is_stateless = not any(each.writes_variables or each.keeps_other_state for each in programs)
-        is_loadable = all(map(has_object_graph, (first, second))) and original.folder and candidate.folder
+        is_loadable = has_object_graph(first) and original.folder and candidate.folder
         if ordinary and step.name and is_stateless and is_loadable and not verdict.findings:
             verdict = Verdict(step, "tf.saved_model.load")
             programs = attrs.evolve(original, signature=step.name), attrs.evolve(candidate, signature=step.name)
@@ -111,7 +111,9 @@ class Comparison:
                 raise PassmanError(f"the first model does not run: {error}") from None
             verdict.findings.append(Finding(None, [Difference(THE_STEP, f"cannot be loaded: {error}")]))
             return None
-        hint = "; if made-up inputs are to blame, give real ones with --requests" * (not verdict.step.requests)
+        hint = "; check the shapes, or if made-up values are to blame, give real ones with --requests" * (
+            not verdict.step.requests
+        )
         raise PassmanError(f"the first model does not run: {outcome.cause}{hint}")
 
     def _check(

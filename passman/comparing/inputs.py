@@ -42,16 +42,20 @@ def complete(module: Module, given: Mapping[str, Array], *, cautious: bool = Fal
     declared = {key: _declared(module, key) for key in ir.step(module).inputs}
     shapes = [array.shape for array in given.values()] + [shape.dims for _, shape in declared.values()]
     batch = next((len(array) for array in given.values() if array.ndim), 1)
+    open_inputs = [
+        key for key, (_, s) in declared.items() if key not in given and (s.dims is None or None in s.dims[1:])
+    ]
     arrays, batched, made_up = {}, [], []
     for key, (dtype, shape) in declared.items():
         if key in given:
             arrays[key] = given[key]
             continue
-        if shape.dims is None or None in shape.dims[1:]:
-            raise UsageError(f"cannot make up the input {key!r} of shape {shape}: give its shape with --feed {key}=...")
+        if key in open_inputs:
+            feeds = " ".join(f"--feed {name}=..." for name in open_inputs[:5])
+            raise UsageError(f"cannot make up the input {key!r} of shape {shape}: give its shape with {feeds}")
         if shape.static is None:
             batched.append(repr(key))
-        dims = tuple(batch if size is None else size for size in shape.dims)
+        dims = tuple(batch if size is None else size for size in shape.dims or ())
         filling = None if cautious else _usual_filling(key, dtype, shapes)
         arrays[key] = _make_up(key, dtype, dims, cautious) if filling is None else np.full(dims, filling, dtype.numpy)
         made_up.append(repr(key))

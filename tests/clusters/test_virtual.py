@@ -140,6 +140,12 @@ def test_a_branch_costs_the_side_that_runs(predicate, seconds):
     assert any("equally likely" in text for text in cost.assumptions) == (predicate is None)
 
 
+@pytest.mark.parametrize("width", [1, 4, 5])
+def test_shapes_that_cannot_run_together_are_stated(width):
+    cost = price(build(lambda edit: edit.add("AddV2", feed(edit, 3, 4), feed(edit, 3, width))))
+    assert any("[3,4] and [3,5] do not broadcast" in text for text in cost.assumptions) == (width == 5)
+
+
 def test_an_unknown_op_is_stated():
     cost = price(build(lambda edit: edit.add("Mystery", feed(edit, 3), name="odd")))
     assert any("no cost rule" in text and "'odd'" in text for text in cost.assumptions)

@@ -58,6 +58,13 @@ def test_models_that_agree_in_any_container(compare):
     assert compare("a", "c.pbtxt")[0] == compare("c.pbtxt", "a")[0] == 0
 
 
+def test_a_frozen_model_is_checked_under_both_loaders(compare):
+    saved("a", 2.0)
+    assert CliRunner().invoke(main, ["opt", "a", "-o", "frozen", "-p", "freeze"]).exit_code == 0
+    status, said = compare("a", "frozen")
+    assert status == 0 and "in tf.saved_model.load" in said
+
+
 def test_other_weights_differ(compare):
     saved("a", 2.0), saved("b", 2.002)
     status, said = compare("a", "b")

@@ -102,7 +102,7 @@ def _unknown_feeds(step: Step) -> Iterator[str]:
     for key in step.open_inputs[:10]:
         shape = step.signature.shapes.get(key, Shape())
         guess = "it is a scalar" if shape.dims is None else "each unknown dimension is 1"
-        yield f"the input {key!r} has shape {shape}, and {guess}; give its shape with --feed"
+        yield f"the input {key!r} has shape {shape}, and for this price {guess}; give its shape with --feed"
 
 
 def _in_words(assumptions: Mapping[str, Mapping[str, None]]) -> Iterator[str]:

@@ -14,11 +14,11 @@ from passman.clusters.virtual.invocations import Assume
 from passman.clusters.virtual.repeats import repeats
 from passman.clusters.virtual.scheduler import Floats
 from passman.clusters.virtual.work import FAMILIES, Op, Work
-from passman.ir import DType, Node, TensorType, calls, directives, index, step
+from passman.ir import DType, Node, TensorType, calls, directives, index, step, traits
 from passman.ir.facts import find_kernel
 from passman.ir.index import Ids, Mask
 from passman.ir.inference import Fact, Inference
-from passman.ir.traits import families
+from passman.ir.traits import Trait, families
 
 FREE, KERNEL, COMPILED, FUSED = range(4)  # the modes in which a node can run
 
@@ -143,7 +143,10 @@ class NodeCosts:
             work = Work("control")
         elif work.family == "unknown":
             self._assume("an op with no cost rule costs as much as copying its inputs and outputs", op.node)
-        if "view" not in work.families and any(_is_vague(value) for value in (*op.inputs, *op.outputs[:1])):
+        if _shapes_clash(op):
+            shapes = " and ".join(str(value.shape) for value in op.inputs)
+            self._assume(f"TensorFlow will refuse this step, since {shapes} do not broadcast; check --feed", op.node)
+        elif "view" not in work.families and any(_is_vague(value) for value in (*op.inputs, *op.outputs[:1])):
             self._assume("a dimension that cannot be inferred is 1", op.node)
         if mode == KERNEL and self.profiles[device].type == "CPU" and _needs_gpu(op.node):
             self._assume("an op that has a kernel only for a GPU is priced as though the CPU could run it", op.node)
@@ -162,6 +165,12 @@ def _op(node: Node, facts: Inference) -> Op:
 
 def _is_known(outputs: tuple[Fact, ...]) -> bool:
     return bool(outputs) and all(fact.value is not None for fact in outputs)
+
+
+def _shapes_clash(op: Op) -> bool:
+    """Inference gives an elementwise op on static shapes a static shape, unless they contradict each other."""
+    is_settled = len(op.inputs) == 2 and all(value.shape.static is not None for value in op.inputs)
+    return is_settled and traits.has(op.node.op, Trait.ELEMENTWISE) and op.outputs[0].shape.static is None
 
 
 def _is_vague(value: TensorType) -> bool:
