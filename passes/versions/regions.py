@@ -51,6 +51,9 @@ STATE = Reason("shares-state", "stays outside the versions: this {op} reads a re
 PARTIAL = Reason("optional-work", "stays outside the versions: a fetch could come to need another feed or write")
 CONDITIONAL = Reason("conditional", "stays outside the versions: it is inside Switch/Merge control flow")
 PINNED = Reason("pinned", "stays outside the versions: they are for the local CPU, and it is pinned elsewhere")
+MIXED_PINS = Reason(
+    "mixed-pins", "stays outside the versions: its layer is pinned in part, and in a function would be fused otherwise"
+)
 OPEN_SHAPE = Reason("open-shape", "stays outside the versions: the workload does not settle the shape of its input")
 LOOKS_UP = Reason(
     "looks-up", "stays outside the versions: TensorFlow cannot freeze a ResourceGather that is left in a function"
@@ -248,7 +251,17 @@ def _excluded(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     )
     yield CONDITIONAL, (liveness(graph).ids != 0) | (frames(graph).of_node != OUTSIDE) | index.is_op(graph, _DATAFLOW)
     yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
+    yield MIXED_PINS, _after_partly_pinned_norms(graph) & (body.name is None)
     yield VERSIONED, walks.downstream(edges, masks.runs_any(body, versions.versions(module).keys()))
+
+
+def _after_partly_pinned_norms(graph: Graph) -> Mask:
+    """A function is fused before it is placed. A norm that cannot join its layer then joins a Relu, which loses NaN."""
+    edges, pins = index.data_edges(graph), index.devices(graph).ids
+    is_apart = index.with_trait(graph, Trait.CONTRACTS)[edges.source] & (pins[edges.source] != pins[edges.target])
+    norms = np.zeros(len(graph), np.bool_)
+    norms[edges.target[is_apart]] = True
+    return masks.readers_of(graph, norms & index.is_op(graph, families.BATCH_NORMS))
 
 
 def _is_plain_value(body: Body, node: Node) -> bool:

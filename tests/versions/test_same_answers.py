@@ -151,3 +151,44 @@ def test_grappler_does_not_swap_biases_of_two_layouts():
     result, inputs = optimised(module), (np.full((1, 2, 1, 1), np.inf), np.ones(2))
     assert variants(result)
     np.testing.assert_array_equal(outcome(session(result), *inputs), inputs[0])
+
+
+def pooled(x):
+    return tf.nn.max_pool2d(x, 2, 1, [[0, 0], [1, 1], [1, 0], [0, 0]])
+
+
+def deconvolved(x):
+    sizes, weights = tf.constant([6, 6]), noise(3, 3, 4, 4)
+    return tf.raw_ops.Conv2DBackpropInput(
+        input_sizes=sizes, filter=weights, out_backprop=x, strides=[1] * 4, padding="SAME"
+    )
+
+
+FORMS_THAT_XLA_LACKS = {
+    "explicit padding": pooled,
+    "its gradient": lambda x: tf.gradients(pooled(x), x)[0],
+    "two sizes": deconvolved,
+    "ignored indices": lambda x: tf.raw_ops.GatherNd(params=x, indices=[[5], [0]], bad_indices_policy="IGNORE"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS_THAT_XLA_LACKS)
+def test_a_form_that_xla_lacks_keeps_its_kernel(form):
+    module = graph_of(lambda x: around(FORMS_THAT_XLA_LACKS[form](x)), tf.TensorSpec([2, 6, 6, 4]))
+    result, x = (
+        optimised(module, "version(mark-for-compilation{strict, min_size=1}, encapsulate{min_size=1})"),
+        noise(2, 6, 6, 4),
+    )
+    assert variants(result)
+    np.testing.assert_allclose(outcome(session(result), x), outcome(session(module), x), atol=1e-5)
+
+
+def test_a_partly_pinned_layer_keeps_its_nan():
+    def layer(x):
+        with tf.device("/cpu:0"):
+            x = tf.nn.conv2d(around(x), noise(3, 3, 4, 2), 1, "SAME")
+        return tf.nn.relu(v1.nn.fused_batch_norm(x, *[floats([0.5, 2])] * 4, is_training=False)[0])
+
+    module, x = graph_of(layer, tf.TensorSpec([1, 3, 3, 4])), np.full((1, 3, 3, 4), np.nan, np.float32)
+    assert variants(result := optimised(module))
+    assert np.isnan(outcome(session(result), x)).all()

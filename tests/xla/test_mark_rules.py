@@ -319,6 +319,7 @@ HAZARDS = {
     "random": ("avoid_random_ops", "k = Const() {value=int32[2](1, 2)}; a = StatelessRandomUniform(k, k)"),
     "untested-op": ("avoid_untested_ops", "a = Lgamma(x)"),
     "cast-differs": ("avoid_untested_ops", "a = Cast(x) {DstT=uint8}"),
+    "unsupported-form": ("avoid_untested_ops", "k = Const() {value=int32[](1)}; a = TopKV2(x, k) {sorted=false}"),
     "nan-differs": ("avoid_untested_ops", "a = Relu(x); b = IsNan(a)"),
     "hazard-in-callee": ("avoid_untested_ops", f"{CALL}; {function('r = Lgamma(s)')}"),
     "data-dependent-shape": ("avoid_dynamic_shapes", "b = Where(x); a = Neg(b)"),

@@ -33,6 +33,7 @@ THRESHOLD = Reason(
     "rounding-shows", "XLA may change the last bit of this {op}, which a later op may amplify", _UNTESTED
 )
 NO_GRADIENT = Reason("gradient-uncompilable", "XLA cannot compile the gradient of {op}, as training would", _UNTESTED)
+FORM = Reason("unsupported-form", "XLA rejects this form of {op}, or answers otherwise", _UNTESTED)
 DYNAMIC_SHAPE = Reason("data-dependent-shape", "the shape of one of its tensors depends on data", _DYNAMIC)
 VARYING_CONSTANT = Reason("varying-constant", "XLA needs an input of it as a constant, but that is data", _DYNAMIC)
 UNSTEADY = Reason("unsteady-shape", "its results may differ in shape between branches or iterations", _DYNAMIC)
@@ -42,6 +43,12 @@ CALLEE = Reason("hazard-in-callee", "it runs function {function!r}, whose node {
 
 _RANDOM = re.compile("Random|Multinomial|TruncatedNormal|^Rng|^Stateful(Uniform|Standard)|Stochastic|StatelessShuffle")
 _NO_GRADIENT = frozenset({"ResizeNearestNeighbor"})
+_UNSUPPORTED_ATTRS = {
+    "MaxPool": ("padding", "EXPLICIT"),
+    "MaxPoolGrad": ("padding", "EXPLICIT"),
+    "GatherNd": ("bad_indices_policy", "IGNORE"),
+    "TopKV2": ("sorted", False),  # XLA sorts all the same
+}
 _LIST_WRITES = frozenset({"TensorListPushBack", "TensorListSetItem"})
 
 
@@ -102,11 +109,23 @@ def _why_untested(op: str, dtypes: tested.Typing) -> Reason:
 
 
 def _by_value(body: Body) -> Iterator[tuple[Reason, Mask]]:
-    """A variant checks its values at run time, so these rules are for what is compiled outside one."""
-    if not versions.is_speculative(body.module):
+    yield FORM, _unsupported_forms(body)
+    if not versions.is_speculative(body.module):  # a variant checks these at run time
         yield LOSES_NAN, _hiding_nan(body) | _float_extremes(body)
         rounds = index.with_trait(body.graph, Trait.ROUNDS) & masks.touches_floats(body)
         yield THRESHOLD, rounds & rounding.before_amplifiers(body, only_likely=True)
+
+
+def _unsupported_forms(body: Body) -> Mask:
+    def is_unsupported(node: Node) -> bool:
+        if node.op == "Conv2DBackpropInput":  # TensorFlow also takes only the height and the width as its sizes
+            return infer(body).type(node.inputs[0]).shape.dims != (4,)
+        name, value = _UNSUPPORTED_ATTRS[node.op]
+        return bool(node.attrs.get(name) == value)
+
+    graph = body.graph
+    suspects = index.names(graph, index.is_op(graph, {*_UNSUPPORTED_ATTRS, "Conv2DBackpropInput"}))
+    return index.mask(graph, (name for name in suspects if is_unsupported(graph[name])))
 
 
 def _float_extremes(body: Body) -> Mask:
