@@ -148,7 +148,8 @@ def nudged(arrays: Mapping[str, Array], size: float | None = None, seed: int = 0
 
 
 def _widen(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 def _finite_sizes(array: Array) -> Array:
