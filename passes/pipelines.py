@@ -2,7 +2,8 @@
 
 NONE = "()"
 
-CLEAN_UP = "inline, forward-identities, fold-constants, fold-batch-norm, fold-padding, merge-duplicates, prune"
+CLEAN_UP = """inline, forward-identities, fold-constants, fold-batch-norm, fold-padding, merge-duplicates, prune,
+    separate-layouts"""
 
 PREPARE = "clean-up, raise-control-flow, simplify-loops, clean-up"
 

@@ -10,22 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from passman.ir import (
-    Attrs,
-    DType,
-    Editor,
-    Function,
-    Graph,
-    Module,
-    Node,
-    Shape,
-    Signature,
-    Value,
-    calls,
-    directives,
-    index,
-    steps,
-)
+from passman.ir import Attrs, DType, Editor, Function, Graph, Module, Node, Shape, Signature, Value, calls, index, steps
 from passman.ir.formats.exports import with_exports_moved
 from passman.ir.inference import Inference, infer
 from passman.ir.module import CALL
@@ -109,7 +94,7 @@ class Outline:
     def portable(self, name: str) -> Function:
         """The members as they are. It returns what a variant does, and then what only side readers want."""
         region, module = self.region, self.region.body.module
-        nodes = [*self.params.values(), *map(self._shielded, self._moved(region.members, self.copied))]
+        nodes = [*self.params.values(), *self._moved(region.members, self.copied)]
         main, side = self._tokens()
         values = [*region.results, *(token.output() for token in main)]
         values += [*region.side_results, *(token.output() for token in side)]
@@ -167,14 +152,6 @@ class Outline:
         main, side = (self.awaited(by_signatures=flag) for flag in (True, False))
         tokens = [[edit.constant(True, name="token", controls=names)] if names else [] for names in (main, side)]
         return tokens[0], tokens[1]
-
-    def _shielded(self, node: Node) -> Node:
-        """Where it knows ranks, as in a function, Grappler swaps two biases in a row even if their axes differ."""
-        region = self.region
-        if not (layout := _bias_layout(region, region.graph[node.name])):
-            return node
-        others = {_bias_layout(region, user) for user in index.users(region.graph, node.name)} - {layout, None}
-        return attrs.evolve(node, attrs=node.attrs | {directives.KEEP: True}) if others else node
 
     def _moved(self, nodes: Sequence[Node], copied: Sequence[Node]) -> Iterator[Node]:
         inside = {node.name: node.name for node in nodes}
@@ -262,14 +239,6 @@ class Outline:
                 hazards.retire_name(edit, node)
             else:
                 edit.remove(node)
-
-
-def _bias_layout(region: Region, node: Node) -> str | None:
-    """If the node adds a vector, the layout that says along which axis."""
-    is_addition = node.op in families.ADDITIONS | families.BIAS_ADDITIONS
-    if is_addition and any(fact.shape.rank == 1 for fact in region.facts.inputs(node)):
-        return str(node.attrs.get("data_format", "NHWC"))
-    return None
 
 
 def _nbytes(const: Node) -> int:

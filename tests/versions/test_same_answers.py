@@ -192,3 +192,17 @@ def test_a_partly_pinned_layer_keeps_its_nan():
     module, x = graph_of(layer, tf.TensorSpec([1, 3, 3, 4])), np.full((1, 3, 3, 4), np.nan, np.float32)
     assert variants(result := optimised(module))
     assert np.isnan(outcome(session(result), x)).all()
+
+
+def biased_across(x):
+    return tf.raw_ops.BiasAdd(value=tf.nn.conv2d(x, noise(1, 1, 4, 3), 1, "SAME"), bias=noise(6), data_format="NCHW")
+
+
+def padded_in_depth(x):
+    return tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 1]]), noise(3, 3, 5, 2), 1, "VALID")
+
+
+@pytest.mark.parametrize("layer", [biased_across, padded_in_depth])
+def test_cleaning_up_leaves_nothing_that_tensorflow_fuses_wrongly(layer):
+    result, x = optimised(graph_of(layer, tf.TensorSpec([2, 6, 6, 4])), "clean-up"), noise(2, 6, 6, 4)
+    np.testing.assert_allclose(outcome(session(result), x), layer(x), atol=1e-5)
