@@ -16,7 +16,7 @@ from passman.ir.formats import trimming
 from passman.ir.inference import infer_step
 from passman.ir.traits import families
 from passman.passes.inline import Inline
-from passman.passes.prune import Prune
+from passman.passes.prune import pruned
 
 NOWHERE = Reason("nothing-to-cut", "no tensor was named", "give inputs or outputs, as in cut{outputs=[NAME]}")
 NO_OBJECT_GRAPH = Reason(
@@ -67,7 +67,7 @@ class Cut(Pass):
         graph = part.graph.with_same_edges(signatures=signatures)
         graph = graph.exporting([*signature.roots, *(value.node for value in fed.values())])
         part = part.with_graphs({None: graph})
-        return Prune().run(part.with_graphs({None: graph.exporting(_plumbing(part, module, signature))}), context)
+        return pruned(part.with_graphs({None: graph.exporting(_plumbing(part, module, signature))}), context)
 
 
 def _inlined(module: Module, context: Context) -> Module:

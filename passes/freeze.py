@@ -14,7 +14,7 @@ from passman.ir.formats.meta_graph import RESTORE
 from passman.ir.variables import Variable
 from passman.passes.freezing import choosing, interface, layer_norm, savers
 from passman.passes.freezing.constants import with_constants
-from passman.passes.prune import Prune
+from passman.passes.prune import pruned
 
 FROZEN = Reason("frozen", "it became a constant")
 DROPPED = Reason("variable-dropped", "it was removed: nothing that is served reads it")
@@ -42,7 +42,7 @@ class Freeze(Pass):
             context.remark(NO_OBJECT_GRAPH)
         if variables.find(module) and not interface.requests(module.graph):
             context.remark(NO_REQUESTS)
-        served = Prune().run(savers.flattened(interface.for_serving(module)), context)
+        served = pruned(savers.flattened(interface.for_serving(module)), context)
         frozen = self._freeze(served, context)
         is_same = frozen == module and objects.meta_graph_of(frozen) == objects.meta_graph_of(module)
         return module if is_same else frozen
@@ -64,7 +64,7 @@ class Freeze(Pass):
         module = savers.restoring_only_what_is_used(with_constants(module, values))
         if frozen:
             module = module.rewrite(lambda edit: _respell(edit, context))
-        return _without_weights(Prune().run(module, context), gone)
+        return _without_weights(pruned(module, context), gone)
 
 
 def _with_initializers(module: Module, roots: list[str], frozen: Collection[Variable]) -> index.Mask:

@@ -7,6 +7,7 @@ import numpy as np
 
 from passman import Context, Pass, Reason, Remark, option
 from passman.ir import Editor, Graph, Module, Node, calls, index, sequencing, steps
+from passman.ir.traits import families
 from passman.passes.interfaces.declarations import with_alternatives
 from passman.passes.rewriting.finding import predecessors
 
@@ -28,16 +29,21 @@ class Prune(Pass):
     def run(self, module: Module, context: Context) -> Module:
         if self.sinks:
             module = _release_sinks(module, context)
-        module = module.rewrite(lambda edit: _prune(edit, context))
-        unreachable = sorted(module.functions.keys() - with_alternatives(module, calls.live_functions(module)))
-        for name in unreachable:
-            context.inside(name).remark(UNREACHABLE)
-        return module.without_functions(unreachable)
+        return pruned(module, context, keeps_placeholders=not self.sinks)
 
 
-def _prune(edit: Editor, context: Context) -> None:
+def pruned(module: Module, context: Context, *, keeps_placeholders: bool = False) -> Module:
+    """A caller may still feed a placeholder that nothing reads any more, and a session refuses a name that it lacks."""
+    module = module.rewrite(lambda edit: _prune(edit, context, keeps_placeholders))
+    unreachable = sorted(module.functions.keys() - with_alternatives(module, calls.live_functions(module)))
+    for name in unreachable:
+        context.inside(name).remark(UNREACHABLE)
+    return module.without_functions(unreachable)
+
+
+def _prune(edit: Editor, context: Context, keeps_placeholders: bool) -> None:
     graph, function = edit.body.graph, edit.body.name
-    kept = index.is_op(graph, {"_Arg"})
+    kept = index.is_op(graph, families.INPUTS if keeps_placeholders and function is None else {"_Arg"})
     if function is not None:  # a call runs all the effects in a body, a session only those that it is asked for
         kept |= sequencing.effects(edit.body) & ~index.is_op(graph, {"ReadVariableOp"})
     unused = index.names(graph, ~_needed(graph, {*graph.roots, *graph.feeds, *index.names(graph, kept)}))
