@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from passman import BodyPass, Context, Reason
-from passman.ir import Body, DType, Editor, Graph, Node, directives, index, sequencing
+from passman.ir import Body, DType, Editor, Graph, Node, directives, index, sequencing, traits
 from passman.ir.dataflow import copies
 from passman.ir.traits import Trait, families
 from passman.passes.rewriting import hazards
@@ -15,6 +15,7 @@ FORWARDED = Reason("forwarded", "this {op} was bypassed")
 UNORDERED = Reason("control-edges-dropped", "it no longer waits for {count} nodes: that ordered nothing")
 KEPT = Reason("not-forwarded", "this {op} stays: {why}")
 
+_AFTER_LAYERS = families.BIAS_ADDITIONS | families.BATCH_NORMS
 _WIDEST_JOIN = 16  # bounds the copying of edges along a chain of NoOps
 
 
@@ -36,7 +37,9 @@ class ForwardIdentities(BodyPass):
             inputs = tuple(map(edit.resolve, node.inputs))
             awaited = dict.fromkeys(name for old in node.controls for name in stand_ins.get(old, (old,)))
             implied = _implied(edit.body, node, [value.node for value in inputs])
-            controls = tuple(name for name in awaited if name not in idle and name not in implied)
+            controls = tuple(
+                n for n in awaited if (n not in idle and n not in implied) or _stops_fusion(graph, node, n)
+            )
             if len(controls) < len(awaited):
                 context.remark(UNORDERED, node, count=len(awaited) - len(controls))
             node = edit.update(node, inputs=inputs, controls=controls)
@@ -55,6 +58,12 @@ class ForwardIdentities(BodyPass):
 def _implied(body: Body, node: Node, producers: list[str]) -> set[str]:
     """The producers that a node waits for anyway. A Merge waits for just one, and nobody waits for one that is fed."""
     return set() if node.op in families.MERGES else set(producers) - body.graph.feeds - hazards.opaque(body)
+
+
+def _stops_fusion(graph: Graph, node: Node, awaited: str) -> bool:
+    """Grappler keeps an edge from a placeholder, and so leaves the layer unfused. Fused, its Relu could lose a NaN."""
+    is_layer = traits.has(node.op, Trait.CONTRACTS | Trait.LOSES_NAN) or node.op in _AFTER_LAYERS
+    return is_layer and awaited in node.controls and graph[awaited].op in families.PLACEHOLDERS
 
 
 def _purpose(body: Body, node: Node) -> str | None:

@@ -3,7 +3,7 @@
 NONE = "()"
 
 CLEAN_UP = """inline, forward-identities, fold-constants, fold-batch-norm, fold-padding, merge-duplicates, prune,
-    separate-layouts"""
+    block-wrong-fusions"""
 
 PREPARE = "clean-up, raise-control-flow, simplify-loops, clean-up"
 

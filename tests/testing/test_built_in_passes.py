@@ -23,7 +23,7 @@ ROUNDS = {
     "raise-control-flow": ("raise-control-flow", "Enter,Switch"),
     "repeat": ("repeat(inline,merge-duplicates,prune)", ""),
     "select-implementation": ("select-implementation", "api_implements"),
-    "separate-layouts": ("separate-layouts", "Conv2D>BiasAdd,Pad>Conv2D"),
+    "block-wrong-fusions": ("block-wrong-fusions", "Conv2D>BiasAdd,Pad>Conv2D"),
     "sequence": ("sequence(inline,prune)", ""),
     "simplify-layers": ("simplify-layers", "Transpose>Transpose,Reshape>Reshape"),
     "simplify-loops": ("simplify-loops", "While,TensorListGetItem"),

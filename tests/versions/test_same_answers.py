@@ -2,7 +2,19 @@
 
 import numpy as np
 import pytest
-from versions.versioned import graph_of, noise, optimised, outcome, saved, served, session, tf, v1, variants
+from versions.versioned import (
+    COMPILE_ALL,
+    graph_of,
+    noise,
+    optimised,
+    outcome,
+    saved,
+    served,
+    session,
+    tf,
+    v1,
+    variants,
+)
 
 from passman import ir
 
@@ -206,3 +218,31 @@ def padded_in_depth(x):
 def test_cleaning_up_leaves_nothing_that_tensorflow_fuses_wrongly(layer):
     result, x = optimised(graph_of(layer, tf.TensorSpec([2, 6, 6, 4])), "clean-up"), noise(2, 6, 6, 4)
     np.testing.assert_allclose(outcome(session(result), x), layer(x), atol=1e-5)
+
+
+def test_a_rectified_variance_is_not_taken_for_the_output():
+    def variance(x):
+        return tf.nn.relu(v1.nn.fused_batch_norm(around(x), floats([1, 2]), floats([0, 1]))[2])
+
+    result, x = optimised(graph_of(variance, tf.TensorSpec([2, 3, 3, 2])), "clean-up"), noise(2, 3, 3, 2)
+    np.testing.assert_allclose(outcome(session(result), x), variance(x), rtol=1e-5)
+
+
+def test_an_idle_edge_that_stops_a_fusion_stays():
+    def layer(x, other):
+        weights = tf.constant(noise(1, 2))
+        with tf.control_dependencies([other.op]):
+            x = x @ weights
+        return tf.nn.relu(tf.nn.bias_add(x, noise(2)))
+
+    module, x = graph_of(layer, *[tf.TensorSpec([2, 1])] * 2), floats([[1], [np.nan]])
+    np.testing.assert_allclose(outcome(session(optimised(module, "clean-up")), x, x), outcome(session(module), x, x))
+
+
+@pytest.mark.parametrize("pipeline", ["clean-up", "inference", COMPILE_ALL], ids=["clean-up", "inference", "compiled"])
+def test_a_placeholder_that_gave_only_its_shape_can_still_be_fed(pipeline):
+    def scaled(x, other):
+        return around(x) * tf.cast(tf.raw_ops.Shape(input=other)[0], tf.float32)
+
+    module, x = graph_of(scaled, *[tf.TensorSpec([2, 1])] * 2), noise(2, 1)
+    np.testing.assert_array_equal(outcome(session(optimised(module, pipeline)), x, x), 2 * np.abs(x))
