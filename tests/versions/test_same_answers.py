@@ -246,3 +246,14 @@ def test_a_placeholder_that_gave_only_its_shape_can_still_be_fed(pipeline):
 
     module, x = graph_of(scaled, *[tf.TensorSpec([2, 1])] * 2), noise(2, 1)
     np.testing.assert_array_equal(outcome(session(optimised(module, pipeline)), x, x), 2 * np.abs(x))
+
+
+def test_a_matrix_with_its_channels_first_keeps_its_kernel():
+    """TensorFlow builds such a graph only if the rank is unknown."""
+
+    def biased(x):
+        return around(tf.raw_ops.BiasAdd(value=x, bias=noise(4), data_format="NCHW"))
+
+    module, x = ir.with_step(graph_of(biased, tf.TensorSpec(None)), {"x0": (3, 4)}, ["y"]), noise(3, 4)
+    assert variants(result := optimised(module))
+    np.testing.assert_allclose(outcome(session(result), x), outcome(session(module), x), atol=1e-6)

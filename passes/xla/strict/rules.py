@@ -120,11 +120,13 @@ def _unsupported_forms(body: Body) -> Mask:
     def is_unsupported(node: Node) -> bool:
         if node.op == "Conv2DBackpropInput":  # TensorFlow also takes only the height and the width as its sizes
             return infer(body).type(node.inputs[0]).shape.dims != (4,)
+        if node.op in ("BiasAdd", "BiasAddGrad"):
+            return node.attrs.get("data_format") == "NCHW" and (infer(body).type(node.inputs[0]).shape.rank or 0) < 3
         name, value = _UNSUPPORTED_ATTRS[node.op]
         return bool(node.attrs.get(name) == value)
 
     graph = body.graph
-    suspects = index.names(graph, index.is_op(graph, {*_UNSUPPORTED_ATTRS, "Conv2DBackpropInput"}))
+    suspects = index.names(graph, index.is_op(graph, {*_UNSUPPORTED_ATTRS, "Conv2DBackpropInput", "BiasAdd", "BiasAddGrad"}))
     return index.mask(graph, (name for name in suspects if is_unsupported(graph[name])))
 
 
