@@ -120,7 +120,7 @@ def _batch_norm(values: Attrs, x: Array, scale: Array, offset: Array, mean: Arra
 
 
 def _ensure_shape(values: Attrs, x: Array) -> list[Any]:
-    require(values["shape"].is_compatible(Shape(x.shape)))
+    require(values["shape"].is_compatible(Shape(getattr(x, "shape", ()))))  # a handle or a list is a scalar
     return [x]
 
 
