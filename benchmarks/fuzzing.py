@@ -18,6 +18,7 @@ from passman import testing
 from passman.pipelines.adapting import pass_class
 
 SECONDS = 60
+MISSED = sys.maxsize  # in place of a count of nodes
 PLANTED = Path(planted.__file__).resolve()
 ON_RESNET = f"inline,{PLANTED}:inline_padding{{planted}},fold-constants,prune"
 
@@ -29,7 +30,7 @@ def caught(pass_, seed):
         return failure.nodes
     except testing.NeverFired:
         pass
-    return sys.maxsize
+    return MISSED
 
 
 def planted_bugs(seeds):
@@ -37,13 +38,14 @@ def planted_bugs(seeds):
     for source in [*planted.PASSES, *rewrites.PASSES]:
         pass_ = pass_class(source)(planted=True)
         seconds, nodes = zip(*(timed(lambda seed=seed, p=pass_: caught(p, seed)) for seed in range(seeds)), strict=True)
-        print(f"| {pass_.name} | {statistics.median(seconds):.1f} | {max(seconds):.1f} | {max(nodes)} |", flush=True)
+        left = f"missed {nodes.count(MISSED)} times" if MISSED in nodes else max(nodes)
+        print(f"| {pass_.name} | {statistics.median(seconds):.1f} | {max(seconds):.1f} | {left} |", flush=True)
         yield max(seconds) <= SECONDS and max(nodes) <= 10
 
 
 def twins():
     for source in [*planted.PASSES, *rewrites.PASSES]:
-        is_sound = caught(source, 0) == sys.maxsize
+        is_sound = caught(source, 0) == MISSED
         print(f"{source.__name__} without its bug: {'passes' if is_sound else 'FALSE ALARM'}", flush=True)
         yield is_sound
 
