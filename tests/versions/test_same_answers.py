@@ -202,7 +202,8 @@ def test_a_partly_pinned_layer_keeps_its_nan():
         return tf.nn.relu(v1.nn.fused_batch_norm(x, *[floats([0.5, 2])] * 4, is_training=False)[0])
 
     module, x = graph_of(layer, tf.TensorSpec([1, 3, 3, 4])), np.full((1, 3, 3, 4), np.nan, np.float32)
-    assert variants(result := optimised(module))
+    result = optimised(module)
+    assert variants(result)
     assert np.isnan(outcome(session(result), x)).all()
 
 
@@ -255,5 +256,6 @@ def test_a_matrix_with_its_channels_first_keeps_its_kernel():
         return around(tf.raw_ops.BiasAdd(value=x, bias=noise(4), data_format="NCHW"))
 
     module, x = ir.with_step(graph_of(biased, tf.TensorSpec(None)), {"x0": (3, 4)}, ["y"]), noise(3, 4)
-    assert variants(result := optimised(module))
+    result = optimised(module)
+    assert variants(result)
     np.testing.assert_allclose(outcome(session(result), x), outcome(session(module), x), atol=1e-6)

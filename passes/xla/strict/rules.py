@@ -126,7 +126,9 @@ def _unsupported_forms(body: Body) -> Mask:
         return bool(node.attrs.get(name) == value)
 
     graph = body.graph
-    suspects = index.names(graph, index.is_op(graph, {*_UNSUPPORTED_ATTRS, "Conv2DBackpropInput", "BiasAdd", "BiasAddGrad"}))
+    suspects = index.names(
+        graph, index.is_op(graph, {*_UNSUPPORTED_ATTRS, "Conv2DBackpropInput", "BiasAdd", "BiasAddGrad"})
+    )
     return index.mask(graph, (name for name in suspects if is_unsupported(graph[name])))
 
 
