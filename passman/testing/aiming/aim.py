@@ -30,6 +30,7 @@ class Aim:
         hints = self._code.hints()
         if menu.favoured:
             hints = attrs.evolve(hints, ops=tuple(sorted({op for sketch in menu.favoured for op in sketch.all_ops})))
+        self._written = hints.ops
         self._named = list(menu.favoured) or [Sketch((op,)) for op in hints.ops]
         self._menu = attrs.evolve(menu, hints=attrs.evolve(hints, ops=tuple(filter(catalogue.recipe_for, hints.ops))))
         self._chooser = Chooser(source.randrange, menu.features)
@@ -74,8 +75,8 @@ class Aim:
         for pattern in sought[:_MOST_LEARNT] if len(self._patterns) < _MOST_LEARNT else ():
             self._patterns.setdefault(repr(pattern).partition(" at 0x")[0], sketching.of_pattern(pattern))
             self.unknown_ops |= {op for op in pattern.mentioned_ops if not catalogue.can_generate(op)}
-        if not self._named:
-            self._named = [Sketch((op,)) for op in sorted(self._code.ops_in_arguments)]
+        if not (self._changes or self._menu.favoured):  # the ops that its code names may be beside the point
+            self._named = [Sketch((op,)) for op in sorted(self._code.ops_in_arguments.union(self._written))]
         if not self._lines.issuperset(lines):
             self._lines |= lines
             self._learn([(b, node) for b in module.bodies() for node in b if node.op in self._menu.hints.ops], 4)
