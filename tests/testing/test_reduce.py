@@ -8,6 +8,9 @@ from click.testing import CliRunner
 
 from passman import ir, testing
 from passman.cli import main
+from passman.testing.inputs import Inputs
+from passman.testing.reduction.functions import narrower
+from passman.testing.reduction.specimen import Specimen
 
 FAULTY = planted.__file__
 IMAGES = """
@@ -142,3 +145,19 @@ def test_a_fault_on_resnet50(request):
     failure = testing.reduce(f"inline,{FAULTY}:inline_padding{{planted}},prune", ir.read(zoo / "resnet50.pb"))
     assert failure.pass_.name == "inline-padding"
     assert failure.nodes <= 10
+
+
+def test_a_loop_keeps_a_parameter_that_it_only_hands_to_another():
+    module = ir.parse("""
+    x = Placeholder() {dtype=bool, shape=[]}
+    loop = While(x, x, x) {cond=@test, body=@trip}
+    signature serving_default(x = x) -> (y = loop)
+    func test(a: bool, b: bool, c: bool) -> (r: bool) {
+      return a
+    }
+    func trip(a: bool, b: bool, c: bool) -> (r: bool, s: bool, t: bool) {
+      return b, b, c
+    }
+    """)
+    [narrowed] = narrower(Specimen.of(module, Inputs(), may_use_tensorflow=False))
+    assert [value.node for value in narrowed.module.functions["trip"].params] == ["a", "b"]

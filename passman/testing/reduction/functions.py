@@ -51,7 +51,8 @@ def narrower(specimen: Specimen) -> Iterator[Specimen]:
         unread_params = [n for n in range(len(group[0].params)) if not any(_reads(f, n) for f in group)]
         unread_results = [n for n in range(max(len(f.results) for f in group)) if n not in read]
         if callers[0][1].op in calls.WHILES:
-            yield from (_narrowed(specimen, names, n, n) for n in unread_params if n in unread_results)
+            idle = (n for n in unread_params if n in unread_results and not _returns(group, n, except_as=n))
+            yield from (_narrowed(specimen, names, n, n) for n in idle)
         else:
             yield from (_narrowed(specimen, names, n, None) for n in unread_params if not _returns(group, n))
             yield from (_narrowed(specimen, names, None, n) for n in unread_results)
@@ -109,8 +110,8 @@ def _reads(function: Function, position: int) -> bool:
     return bool(index.users(function.graph, function.params[position].node))
 
 
-def _returns(group: Sequence[Function], position: int) -> bool:
-    return any(function.params[position] in function.results for function in group)
+def _returns(group: Sequence[Function], position: int, except_as: int | None = None) -> bool:
+    return any(function.params[position] in _dropped(function.results, except_as) for function in group)
 
 
 def _narrowed(specimen: Specimen, names: tuple[str, ...], param: int | None, result: int | None) -> Specimen:

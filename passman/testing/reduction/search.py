@@ -155,11 +155,17 @@ class _Search:
         for position, candidate in itertools.islice(enumerate(step(self._best)), start, None):
             if time.monotonic() > self._deadline:
                 break
-            if candidate.size < self._best.size and self._fails(candidate):
+            if self._is_smaller(candidate) and self._fails(candidate):
                 self._best = candidate
                 self._progress(f"shrinking: {self.failure.nodes} nodes")
                 return position
         return None
+
+    def _is_smaller(self, candidate: Specimen) -> bool:
+        try:
+            return candidate.size < self._best.size
+        except ModelError:  # a step may propose an invalid module
+            return False
 
     def _forget_inputs(self) -> None:
         """Leave out of the reproducer the values that can as well be made up."""
