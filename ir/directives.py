@@ -16,6 +16,7 @@ XLA_CONSTANT_INPUTS = "_XlaCompileTimeConstantInputs"
 XLA_SCOPE, XLA_INTERNAL_SCOPE = "_XlaScope", "_XlaInternalScope"
 
 NO_INLINE = "_noinline"
+LOWER = "_lower_using_switch_merge"  # TensorFlow takes this loop or branch apart before it runs
 KEEP = "_grappler_do_not_remove"  # Grappler neither folds nor bypasses this node
 COMPOSITE = "_implements"  # a converter may put one fused op in the place of this function
 # Grappler swaps functions of one interface for each other. Old files have the second spelling.

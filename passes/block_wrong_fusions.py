@@ -16,6 +16,7 @@ from passman import BodyPass, Context, Reason
 from passman.ir import Body, Editor, Node, directives, index
 from passman.ir.inference import infer
 from passman.ir.traits import families
+from passman.passes.rewriting.finding import has_channels_first
 from passman.passes.rewriting.folding import constant
 
 BLOCKED = Reason(
@@ -49,7 +50,7 @@ def _hazards(body: Body) -> Iterator[tuple[Node, Node, int]]:
     def joins(producers: Set[str], readers: Set[str]) -> index.Mask:
         return np.asarray(index.is_op(graph, producers)[edges.source] & index.is_op(graph, readers)[edges.target])
 
-    is_first = index.by_attrs(graph).map(_has_channels_first)
+    is_first = index.by_attrs(graph).map(has_channels_first)
     changes_layout = joins(_CONVOLUTIONS | _SUMS, _SUMS | families.BATCH_NORMS)
     changes_layout &= is_first[edges.source] != is_first[edges.target]
     rectifies_statistic = joins(families.BATCH_NORMS, {"Relu"}) & (edges.port > 0)
@@ -62,15 +63,11 @@ def _hazards(body: Body) -> Iterator[tuple[Node, Node, int]]:
 def _would_mix_up(body: Body, producer: Node, reader: Node) -> bool:
     if producer.op == "Pad":  # oneDNN moves its widths into a convolution, and drops those of the batch and channels
         widths = constant(body, producer.inputs[1])
-        channels = 1 if _has_channels_first(reader) else -1
+        channels = 1 if has_channels_first(reader) else -1
         return widths is not None and len(widths.array) > 2 and bool(widths.array[[0, channels]].any())
     if producer.op in _CONVOLUTIONS:
         return reader.op in families.BIAS_ADDITIONS | families.BATCH_NORMS
     return _adds_vector(body, producer) and _adds_vector(body, reader)  # Grappler swaps the two vectors
-
-
-def _has_channels_first(node: Node) -> bool:
-    return node.attrs.get("data_format") in ("NCHW", "NCDHW")
 
 
 def _adds_vector(body: Body, node: Node) -> bool:

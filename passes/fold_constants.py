@@ -76,7 +76,7 @@ def _take_branch(edit: Editor, node: Node) -> str | None:
         branch = given["then_branch" if choice else "else_branch"]
     else:
         branch = given["branches"][choice if 0 <= choice < len(given["branches"]) else -1]
-    if branch.name not in calls.pure_functions(edit.body.module) or directives.of(node, ["_lower_using_switch_merge"]):
+    if branch.name not in calls.pure_functions(edit.body.module) or directives.of(node, [directives.LOWER]):
         return None
     controls, call = dict.fromkeys([*node.controls, *selector.controls]), {key: given[key] for key in ("Tin", "Tout")}
     call |= {"f": branch, "config": "", "config_proto": "", "executor_type": ""}

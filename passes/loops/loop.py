@@ -35,7 +35,7 @@ from passman.passes.rewriting import hazards
 from passman.passes.rewriting.finding import nodes_of
 
 _NEVER_INSIDE = families.CONTROL_FLOW | families.IN_PLACE
-_UNDERSTOOD = ("_lower_using_switch_merge", "_num_original_outputs", "_stateful_parallelism", "_class")
+_UNDERSTOOD = (directives.LOWER, "_num_original_outputs", "_stateful_parallelism", "_class")
 
 
 @attrs.frozen(slots=False, eq=False)

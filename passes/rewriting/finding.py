@@ -24,3 +24,7 @@ def sole_reader(graph: Graph, node: Node) -> Node | None:
 def predecessors(node: Node) -> tuple[str, ...]:
     """The nodes that this one reads, and then those that it waits for."""
     return (*(value.node for value in node.inputs), *node.controls)
+
+
+def has_channels_first(node: Node) -> bool:
+    return node.attrs.get("data_format") in ("NCHW", "NCDHW")

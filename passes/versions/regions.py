@@ -41,6 +41,7 @@ from passman.ir.inference import Inference, infer_step
 from passman.ir.jit import kernel
 from passman.ir.traits import Trait, families
 from passman.passes.loops import effects
+from passman.passes.rewriting.finding import has_channels_first
 from passman.passes.xla import masks
 from passman.passes.xla.classes import combined
 from passman.passes.xla.encapsulation import entries, partial
@@ -53,6 +54,10 @@ CONDITIONAL = Reason("conditional", "stays outside the versions: it is inside Sw
 PINNED = Reason("pinned", "stays outside the versions: they are for the local CPU, and it is pinned elsewhere")
 MIXED_PINS = Reason(
     "mixed-pins", "stays outside the versions: its layer is pinned in part, and in a function would be fused otherwise"
+)
+SINKS = Reason(
+    "sinks-layout",
+    "stays outside the versions: Grappler would move an NCHW op into its branch, where no kernel runs it",
 )
 OPEN_SHAPE = Reason("open-shape", "stays outside the versions: the workload does not settle the shape of its input")
 LOOKS_UP = Reason(
@@ -252,6 +257,7 @@ def _excluded(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     yield CONDITIONAL, (liveness(graph).ids != 0) | (frames(graph).of_node != OUTSIDE) | index.is_op(graph, _DATAFLOW)
     yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
     yield MIXED_PINS, _after_partly_pinned_norms(graph) & (body.name is None)
+    yield SINKS, _whole_branches_after_channels_first(graph)
     yield VERSIONED, walks.downstream(edges, masks.runs_any(body, versions.versions(module).keys()))
 
 
@@ -262,6 +268,13 @@ def _after_partly_pinned_norms(graph: Graph) -> Mask:
     norms = np.zeros(len(graph), np.bool_)
     norms[edges.target[is_apart]] = True
     return masks.readers_of(graph, norms & index.is_op(graph, families.BATCH_NORMS))
+
+
+def _whole_branches_after_channels_first(graph: Graph) -> Mask:
+    """Only oneDNN runs that layout on a CPU, and it never sees the inside of a branch that is not lowered."""
+    by_attrs = index.by_attrs(graph)
+    is_whole = by_attrs.map(lambda node: node.op in calls.BRANCHES and not node.attrs.get(directives.LOWER))
+    return np.asarray(is_whole & walks.downstream(index.data_edges(graph), by_attrs.map(has_channels_first)))
 
 
 def _is_plain_value(body: Body, node: Node) -> bool:

@@ -259,3 +259,24 @@ def test_a_matrix_with_its_channels_first_keeps_its_kernel():
     result = optimised(module)
     assert variants(result)
     np.testing.assert_allclose(outcome(session(result), x), outcome(session(module), x), atol=1e-6)
+
+
+def test_a_whole_branch_after_an_nchw_op_stays_outside():
+    """Inside, Grappler would move the pool into the branch, which oneDNN does not see."""
+    module = ir.parse("""
+    x = Placeholder() {dtype=float32, shape=[2,2,4,4]}
+    k = Placeholder() {dtype=int32, shape=[]}
+    a = Abs(x)
+    b = Neg(a)
+    c = Abs(b)
+    d = Neg(c)
+    pool = AvgPool(d) {data_format="NCHW", ksize=(1, 1, 2, 2), strides=(1, 1, 2, 2), padding="SAME"}
+    y = Case(k, pool) {Tout=(float32,), branches=(@branch,)}
+    signature serving_default(x = x, k = k) -> (y = y)
+    func branch(a: float32) -> (r: float32) {
+      return a
+    }
+    """)
+    result = optimised(module)
+    assert variants(result)
+    assert result.graph["y"].op == "Case"
