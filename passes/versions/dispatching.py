@@ -42,9 +42,12 @@ def dispatcher(
         portable if is_inlined else forwarding(f"{interface}_fallback", portable, count, {directives.NO_INLINE: True})
     )
     called = [
-        f if is_inlined else attrs.evolve(f, attrs=f.attrs | {directives.NO_INLINE: True}) for f in variants.values()
+        f if is_inlined or _is_wrapper(f) else attrs.evolve(f, attrs=f.attrs | {directives.NO_INLINE: True})
+        for f in variants.values()
     ]
-    branch = functools.partial(_branch, build, arguments if is_inlined else 0)
+
+    def branch(function: Function, condition: Value, note: Mapping[str, object]) -> tuple[Value, list[Value], Value]:
+        return _branch(build, arguments if is_inlined else int(_is_wrapper(function)), function, condition, note)
 
     offers, verdicts = list[list[Value]](), []
     for variant, function, is_chosen in zip(variants, called, _choices(build, list(variants)), strict=True):
@@ -71,12 +74,20 @@ def gated(module: Module, function: Function, arguments: int) -> Function:
     """
     body = module.with_functions([function]).body(function.name)
     edit, sites = body.edit(), calls.sites(body)
-    if arguments == len(function.params) or not sites:
+    if not sites or (arguments == len(function.params) and not _is_wrapper(function)):
         return function
     gate = edit.add("Identity", function.params[0], name="gate")
     for node in sites:
         edit.update(node, controls=[*node.controls, gate])
     return attrs.evolve(function, graph=edit.graph())
+
+
+def _is_wrapper(function: Function) -> bool:
+    """Whether all its work is in compiled calls. Then it is inlined behind one switch, since a call of its own would
+    cost a node for each variable on every request.
+    """
+    working = [node for node in function.graph if node.op not in ("_Arg", "Const", "Identity", "NoOp")]
+    return bool(function.params and working) and all(map(directives.must_compile, working))
 
 
 def _parameters(function: Function) -> list[Node]:

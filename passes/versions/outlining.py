@@ -23,6 +23,7 @@ from passman.passes.versions.regions import Region, constants
 from passman.passes.versions.weights import Expression, hidden
 
 _ALWAYS_COPIED = 64  # bytes. XLA needs axes and sizes as constants
+_LONGEST_MESSAGE = 1024  # bytes. A string that is no longer is an assertion's message, and not worth sharing
 _COPIED_SHARE = 0.05  # of all the constants' bytes: the more that variants hold, the fewer arguments their calls take
 
 
@@ -46,7 +47,8 @@ class Outline:
         found = [graph[value] for value in self.region.inputs if is_constant[graph.ids[value.node]]]
         ordered = sorted(found, key=_nbytes)
         sizes = np.array(list(map(_nbytes, ordered)))
-        fits = (sizes <= _ALWAYS_COPIED) | (sizes.cumsum() * self.variant_count <= _COPIED_SHARE * sizes.sum())
+        limits = [_LONGEST_MESSAGE if node.attrs["value"].dtype is DType.STRING else _ALWAYS_COPIED for node in ordered]
+        fits = (sizes <= limits) | (sizes.cumsum() * self.variant_count <= _COPIED_SHARE * sizes.sum())
         return list(itertools.compress(ordered, fits))
 
     @functools.cached_property

@@ -179,3 +179,28 @@ def test_an_imported_graph_keeps_its_gradient():
     result = optimised(original)
     assert variants(result)
     np.testing.assert_allclose(gradient(result), gradient(original), rtol=1e-4)
+
+
+def test_a_variant_is_one_call_although_its_checks_read_more_inputs_than_its_result():
+    def checked(x, ids):
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(ids * ids * 2 < 9), data=["large"])]):
+            return tf.tanh(tf.tanh(x) * x + 1)
+
+    result = optimised(graph_of(checked, tf.TensorSpec([2, 3]), tf.TensorSpec([2, 3], tf.int32)))
+    [variant] = variants(result)
+    assert sum(map(must_compile, result.functions[variant.function].graph)) == 1
+
+
+def test_variables_go_around_the_switches(tmp_path):
+    """A switch for each would cost a model of many small variables a tenth of its speed."""
+    scales = [tf.Variable(1.0 + n) for n in range(20)]
+
+    def step(x):
+        tf.raw_ops.Assert(condition=tf.reduce_all(x < 9), data=["a long message " * 20])
+        return tf.nn.softplus(tf.tanh(tf.add_n([x * scale for scale in scales])))
+
+    result = optimised(declared(saved(tmp_path / "in", step, ROWS, state=scales), "x", 2), telltale(XLA))
+    [made] = versions.versions(result).values()
+    assert sum(node.op == "Switch" for node in result.functions[made.dispatcher].graph) < 10
+    ir.write(result, tmp_path / "out")
+    assert [is_variant(served(tmp_path / "out", negative(rows))) for rows in (2, 3)] == [True, False]

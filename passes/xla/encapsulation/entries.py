@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from passman.ir import Body, Graph, Node, analysis, calls, index, steps, traits, walks
+from passman.ir import Body, Graph, Node, analysis, calls, index, steps, traits, versions, walks
 from passman.ir.dataflow.frames import in_loop
 from passman.ir.index import Ids, Mask
 from passman.ir.traits import Trait, families
@@ -58,7 +58,7 @@ def needs(body: Body) -> Ids:
     seeds = np.concatenate([np.zeros(0, np.int32), *teams])
     numbers = np.arange(len(teams), dtype=np.int32).repeat([len(team) for team in teams])
     main = reached_by(backwards, order, seeds, numbers, fed)
-    if body.name is not None:
+    if body.name is not None or versions.is_speculative(body.module):  # nobody can tap a function or a variant
         return main
 
     others = np.flatnonzero(fetchable & (main == 0)).astype(np.int32)
