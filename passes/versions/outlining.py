@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -12,7 +12,7 @@ import numpy as np
 
 from passman.ir import Attrs, DType, Editor, Function, Graph, Module, Node, Shape, Signature, Value, calls, index, steps
 from passman.ir.formats.exports import with_exports_moved
-from passman.ir.inference import Inference, infer
+from passman.ir.inference import Fact, Inference, infer
 from passman.ir.module import CALL
 from passman.ir.traits import families
 from passman.passes.interfaces.declarations import with_alternatives
@@ -129,7 +129,8 @@ class Outline:
         called = calls.reachable(module, (name for node in nodes for name in calls.callees(module, node)))
         library = {name: _private(module.functions[name]) for name in sorted(with_alternatives(module, called))}
         top = Graph(tuple(nodes), {steps.STEP: step}).exporting(node.name for node in sources)
-        return Module(top, library, custom_ops=module.custom_ops)
+        known = {self.params[value].name: facts.fact(value) for value in self.arguments}
+        return _with_sizes_settled(Module(top, library, custom_ops=module.custom_ops), known)
 
     def replaced(self, entry: Function, portable: Function, others: Iterable[Function]) -> Module:
         """The module in which a call of the entry stands for the region."""
@@ -241,6 +242,29 @@ class Outline:
                 hazards.retire_name(edit, node)
             else:
                 edit.remove(node)
+
+
+def _with_sizes_settled(module: Module, arguments: Mapping[str, Fact]) -> Module:
+    """Put constants for the arguments that the workload's shapes settle, since XLA must know every size.
+
+    The dispatcher sees only shapes, so an assertion, which will become a check, holds each argument to its constant.
+    """
+    edit, step, assertions = module.body().edit(), steps.step(module), []
+    for name, fact in arguments.items():
+        if fact.value is not None and fact.elements is not None:
+            size = edit.constant(fact.value, name=f"{name}/settled")
+            edit.redirect(edit.node(name), size)
+            assertions.append((name, size))
+    edit = edit.finish().body().edit()  # or the assertions would be redirected too
+    targets = (*step.targets, *(_assert_equal(edit, edit.node(name), size).name for name, size in assertions))
+    signatures = {steps.STEP: attrs.evolve(step, targets=targets)}
+    return module.with_graphs({None: edit.graph().with_same_edges(signatures=signatures)})
+
+
+def _assert_equal(edit: Editor, argument: Node, size: Node) -> Node:
+    add = functools.partial(edit.add, name=f"{size.name}/check")
+    each = add("Reshape", add("Equal", argument, size), edit.constant([-1], name=f"{size.name}/flat"))
+    return add("Assert", add("All", each, edit.constant(0, name=f"{size.name}/axis")), argument)
 
 
 def _nbytes(const: Node) -> int:

@@ -204,3 +204,20 @@ def test_variables_go_around_the_switches(tmp_path):
     assert sum(node.op == "Switch" for node in result.functions[made.dispatcher].graph) < 10
     ir.write(result, tmp_path / "out")
     assert [is_variant(served(tmp_path / "out", negative(rows))) for rows in (2, 3)] == [True, False]
+
+
+def test_a_size_that_is_an_argument_is_compiled_in_and_checked(tmp_path):
+    table = tf.Variable(-np.abs(noise(9, 3)))
+
+    def step(ids, like):
+        size = tf.shape(like)[0]
+        rows = tf.gather(table, ids + size * 0)  # a look-up stays outside the versions, and so does what it needs
+        return tf.nn.softplus(tf.tanh(tf.reshape(tf.tanh(rows) * 2, [size, -1])))
+
+    module = saved(tmp_path / "in", step, tf.TensorSpec([4], tf.int32), tf.TensorSpec([None]), state=table)
+    result = optimised(ir.with_workload(module, feeds=[{"like": (2,)}]), telltale(XLA))
+    [variant] = variants(result)
+    assert "Reshape" not in {node.op for node in result.functions[variant.function].graph}
+    ir.write(result, tmp_path / "out")
+    answers = [served(tmp_path / "out", np.arange(4, dtype=np.int32), np.zeros(size, np.float32)) for size in (2, 3)]
+    assert [(answer.shape, is_variant(answer)) for answer in answers] == [((2, 6), True), ((3, 4), False)]
