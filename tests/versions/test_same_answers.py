@@ -61,6 +61,11 @@ def asserted(x):
         return x * 2.0
 
 
+def pool_gradient(x):
+    window = {"ksize": [1, 2, 2, 1], "strides": [1] * 4, "padding": "SAME"}
+    return tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=tf.nn.max_pool2d(x, **window), grad=x, **window)
+
+
 AMPLIFIED = {
     "gamma of a white pixel": (lambda x: tf.pow(1 - x / 255.0, 2.2), PIXELS),
     "deviation of a constant row": (deviation, np.tile(noise(500, 1), 4)),
@@ -78,6 +83,7 @@ AMPLIFIED = {
     "NaN in a ranking": (lambda x: tf.argmax(around(x), 1), floats([[1, np.nan, 3, 0.5]])),
     "NaN in a maximum": (lambda x: tf.reduce_max(around(x), 1), floats([[1, np.nan, 3, 0.5]])),
     "NaN in a pool": (lambda x: tf.nn.max_pool2d(x * 2.0, 2, 2, "VALID"), floats([[[[1], [np.nan]], [[3], [0]]]])),
+    "ties in a pool's gradient": (pool_gradient, np.round(noise(8, 2, 4, 1))),
     "cast out of range": (lambda x: tf.cast(around(x), tf.int32), floats([3e9, 1e20, np.nan])),
 }
 INVALID = {

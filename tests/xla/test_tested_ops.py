@@ -105,7 +105,6 @@ def recipes(x, y, ids):
         "SparseSoftmaxCrossEntropyWithLogits": lambda name: op(name, x, ids),
         "AvgPool MaxPool": lambda name: op(name, image(x), **POOL),
         "AvgPoolGrad": lambda name: op(name, [1, 4, 4, 2], pooled(), **POOL),
-        "MaxPoolGrad": lambda name: op(name, image(x), op("MaxPool", image(x), **POOL), pooled(), **POOL),
         "Conv2D DepthwiseConv2dNative": lambda name: op(name, image(x), kernel(), **WINDOW),
         "Conv3D": lambda name: op(name, image(x)[None], kernel()[None], strides=[1] * 5, padding="VALID"),
         "Conv2DBackpropInput": lambda name: op(name, [2, 4, 4, 2], kernel(), tf.reshape(x, [2, 2, 2, 4]), **WINDOW),

@@ -45,7 +45,6 @@ _RANDOM = re.compile("Random|Multinomial|TruncatedNormal|^Rng|^Stateful(Uniform|
 _NO_GRADIENT = frozenset({"ResizeNearestNeighbor"})
 _UNSUPPORTED_ATTRS = {
     "MaxPool": ("padding", "EXPLICIT"),
-    "MaxPoolGrad": ("padding", "EXPLICIT"),
     "GatherNd": ("bad_indices_policy", "IGNORE"),
     "TopKV2": ("sorted", False),  # XLA sorts all the same
 }

@@ -18,6 +18,7 @@ _NUMBERS = (*_FLOATS, *_INTEGERS)
 _ALL = (*_NUMBERS, DType.BOOL)
 _OF_KIND = {"f": _FLOATS, "i": _INTEGERS, "b": (DType.BOOL,)}
 
+# MaxPoolGrad is left out: in a padded window, XLA sends the gradient to another of several equal elements.
 _BY_DTYPE = {
     _ALL: """BroadcastTo ConcatV2 Const ExpandDims Fill GatherNd GatherV2 Identity Pack Rank Reshape ReverseV2 Select
         Shape ShapeN Size Slice Snapshot Split SplitV Squeeze StopGradient StridedSlice Tile Transpose Unpack
@@ -31,7 +32,7 @@ _BY_DTYPE = {
         Softmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits""",
     (DType.FLOAT32,): """AvgPool AvgPoolGrad BatchToSpaceND Conv2D Conv2DBackpropFilter Conv2DBackpropInput Conv3D
         DepthToSpace DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput
-        FusedBatchNorm FusedBatchNormV3 FusedBatchNormGradV3 MaxPool MaxPoolGrad SpaceToBatchND SpaceToDepth
+        FusedBatchNorm FusedBatchNormV3 FusedBatchNormGradV3 MaxPool SpaceToBatchND SpaceToDepth
         ResourceApplyAdagradV2 ResourceApplyAdam ResourceApplyGradientDescent ResourceApplyKerasMomentum
         ResourceApplyMomentum ResourceApplyRMSProp EmptyTensorList TensorListFromTensor TensorListGetItem
         TensorListPopBack TensorListPushBack TensorListReserve TensorListSetItem TensorListStack""",
@@ -61,7 +62,7 @@ _TESTED = _table()
 # These may lose a NaN, spread one further, or pick another element because of one, unlike TensorFlow's kernels.
 # A variant checks only those with Trait.LOSES_NAN: at the others XLA keeps a NaN, which its results then show.
 NAN_SENSITIVE = frozenset(
-    """ArgMax ArgMin Cast ClipByValue Max MaxPool MaxPoolGrad Maximum Min Minimum Relu Relu6 Relu6Grad ReluGrad Sign
+    """ArgMax ArgMin Cast ClipByValue Max MaxPool Maximum Min Minimum Relu Relu6 Relu6Grad ReluGrad Sign
     TopKV2 DepthwiseConv2dNativeBackpropInput EluGrad ReciprocalGrad RsqrtGrad Softmax SoftmaxCrossEntropyWithLogits
     SqrtGrad""".split()  # noqa: SIM905
 )
