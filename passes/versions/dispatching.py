@@ -103,9 +103,16 @@ def _branch(
     A call that is not inlined is dead as a whole once it waits for a dead node, so it needs no other switch.
     """
     skipped, taken = build.switch(condition, condition)
-    inputs = [build.switch(value, condition)[1] for value in build.params[:switched]] + build.params[switched:]
+    inputs = [_switched(build, value, condition) for value in build.params[:switched]] + build.params[switched:]
     results = build.call(function, *inputs, controls=[] if switched else [build.add("Identity", taken)], **note)
     return skipped, results, build.add("Identity", taken, controls=results[:1])
+
+
+def _switched(build: FunctionBuilder, value: Value, condition: Value) -> Value:
+    """The value if the condition holds. No inlined op may read the Switch itself: Grappler turns `x + x` into a
+    product with a constant that waits for the Switch's other output, and so is dead.
+    """
+    return build.add("Identity", build.switch(value, condition)[1], **{directives.KEEP: True})
 
 
 def _choices(build: FunctionBuilder, variants: Sequence[Variant]) -> list[Value]:

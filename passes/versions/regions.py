@@ -59,6 +59,9 @@ SINKS = Reason(
     "sinks-layout",
     "stays outside the versions: Grappler would move an NCHW op into its branch, where no kernel runs it",
 )
+FETCHED_RANKING = Reason(
+    "fetched-ranking", "stays outside the versions: unless it is fetched, Grappler may change how it breaks ties"
+)
 OPEN_SHAPE = Reason("open-shape", "stays outside the versions: the workload does not settle the shape of its input")
 LOOKS_UP = Reason(
     "looks-up", "stays outside the versions: TensorFlow cannot freeze a ResourceGather that is left in a function"
@@ -258,6 +261,7 @@ def _excluded(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
     yield MIXED_PINS, _after_partly_pinned_norms(graph) & (body.name is None)
     yield SINKS, _whole_branches_after_channels_first(graph)
+    yield FETCHED_RANKING, _named_rankings_of_elementwise_ops(graph) & (body.name is None)
     yield VERSIONED, walks.downstream(edges, masks.runs_any(body, versions.versions(module).keys()))
 
 
@@ -275,6 +279,12 @@ def _whole_branches_after_channels_first(graph: Graph) -> Mask:
     by_attrs = index.by_attrs(graph)
     is_whole = by_attrs.map(lambda node: node.op in calls.BRANCHES and not node.attrs.get(directives.LOWER))
     return np.asarray(is_whole & walks.downstream(index.data_edges(graph), by_attrs.map(has_channels_first)))
+
+
+def _named_rankings_of_elementwise_ops(graph: Graph) -> Mask:
+    """Grappler drops a monotonic op, such as a sigmoid that saturates, before any ranking that is not fetched."""
+    is_named = index.with_trait(graph, Trait.ARG_EXTREMUM) & index.mask(graph, graph.exported)
+    return np.asarray(is_named & masks.readers_of(graph, index.with_trait(graph, Trait.ELEMENTWISE)))
 
 
 def _is_plain_value(body: Body, node: Node) -> bool:

@@ -71,6 +71,14 @@ def test_a_graph_that_is_one_call_reaches_its_variant():
         assert is_variant(outcome(opened, negative(2)))
 
 
+def test_an_input_that_is_added_twice_reaches_every_version():
+    """Grappler regroups the sum, and only in its second round, with no Identity left, sees `y + y`."""
+    original = graph_of(lambda x, y: layer(y + (x + y)), ROWS, tf.TensorSpec([]))
+    result = session(optimised(declared(original, "x0", 2), telltale()))
+    np.testing.assert_allclose(outcome(result, negative(2), 0.25), np.tanh(negative(2) / 2 @ WEIGHTS), rtol=1e-5)
+    np.testing.assert_allclose(*(outcome(each, negative(3), 0.25) for each in (result, session(original))), rtol=1e-5)
+
+
 def test_a_runtime_without_xla_gets_the_original(tmp_path):
     module = saved(tmp_path / "in", layer, ROWS)
     ir.write(optimised(declared(module, "x", 2), telltale(XLA)), tmp_path / "out")

@@ -137,6 +137,14 @@ def test_both_loaders_break_ties_as_they_did_where_grappler_drops_a_sigmoid(tmp_
     np.testing.assert_array_equal(after.step(x), before.step(x))
 
 
+def test_a_fetched_ranking_keeps_its_sigmoid():
+    x, w = noise(4, 64), noise(64, 64)
+    module = graph_of(lambda x: tf.argmax(tf.sigmoid(around(x @ w) * 40), 1, name="best"), tf.TensorSpec(x.shape))
+    result = optimised(ir.with_workload(module, fetches=["best"]))
+    assert variants(result)
+    np.testing.assert_array_equal(*(session(each).run("best:0", {"x0:0": x}) for each in (result, module)))
+
+
 def test_a_constant_that_was_copied_can_no_longer_be_fed():
     def model(x):
         scale = tf.constant(2.0, name="scale")
