@@ -72,7 +72,7 @@ def _unfusable(body: Body, layer: Node, weights: Array) -> str | None:
 def _loses_nan(body: Body, layer: Node, steps: list[_Step]) -> str | None:
     """TensorFlow fuses a rectifier into a layer with a bias, and with oneDNN it then turns NaN into zero."""
     rectifier, (*before, last) = sole_reader(body.graph, steps[-1].node), [step.node.op for step in steps]
-    if not rectifier or rectifier.op not in ("Relu", "Relu6") or versions.is_speculative(body.module):
+    if not rectifier or rectifier.op not in families.RECTIFIERS or versions.is_speculative(body.module):
         return None
     if last in families.BATCH_NORMS:
         was_fused = rectifier.op == "Relu" or (layer.op == "Conv2D" and not before)

@@ -15,7 +15,7 @@ FORWARDED = Reason("forwarded", "this {op} was bypassed")
 UNORDERED = Reason("control-edges-dropped", "it no longer waits for {count} nodes: that ordered nothing")
 KEPT = Reason("not-forwarded", "this {op} stays: {why}")
 
-_AFTER_LAYERS = families.BIAS_ADDITIONS | families.BATCH_NORMS
+_AFTER_LAYERS = families.BIAS_ADDITIONS | families.BATCH_NORMS | families.RECTIFIERS
 _WIDEST_JOIN = 16  # bounds the copying of edges along a chain of NoOps
 
 

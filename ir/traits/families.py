@@ -36,4 +36,5 @@ DIVISIONS = _family("Div DivNoNan RealDiv")
 COMPARISONS = _family("Equal NotEqual Less LessEqual Greater GreaterEqual")
 ROUNDINGS = _family("Ceil Floor Rint Round")  # to a whole number
 FINITENESS_TESTS = _family("IsFinite IsInf IsNan CheckNumerics CheckNumericsV2")
+RECTIFIERS = _family("Relu Relu6")  # once TensorFlow fuses one with its layer, it turns NaN into 0
 BATCH_NORMS = _family("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")

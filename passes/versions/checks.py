@@ -5,6 +5,7 @@ Each check is a tensor of booleans, all of which must be true. A NaN fails every
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -126,6 +127,16 @@ def _exponents(add: Checker, *values: Value) -> Iterator[Value]:
         yield from (add.below(source.inputs[0], _LARGEST_EXPONENT) for source in sources)
 
 
+def _product(add: Checker, *factors: Value) -> Iterator[Value]:
+    """XLA takes a square never to be negative, but an integer's is once it overflows."""
+    dtype = add.edit.dtype(factors[0])
+    if dtype and dtype.is_integer and (add.node.op != "Mul" or len(set(factors)) == 1):
+        root = add("Sub", *factors) if add.node.op == "SquaredDifference" else factors[0]
+        yield add.below(root, math.isqrt(np.iinfo(dtype.numpy).max))
+    if add.node.op == "Mul":
+        yield from _exponents(add, *factors)
+
+
 def _unchecked(add: Checker, *inputs: Value) -> Iterator[Value]:
     raise Unchecked
 
@@ -146,13 +157,15 @@ _BY_OP: Mapping[str, Callable[..., Iterator[Value]]] = {
     "GatherV2": _gather,
     "InvertPermutation": _if_constant,
     "Log": _exponents,
-    "Mul": _exponents,
+    "Mul": _product,
     "Pow": lambda add, base, exponent: _exponents(add, base),
     "RealDiv": lambda add, dividend, divisor: _exponents(add, divisor),
     "Reciprocal": _exponents,
     "ScatterNd": lambda add, indices, *_: _coordinates(add, indices, add.shape(add.node.output())),
     "SoftmaxCrossEntropyWithLogits": lambda add, logits, labels: iter([add("IsFinite", logits)]),
     "SparseSoftmaxCrossEntropyWithLogits": lambda add, logits, labels: add.in_range(labels, add.shape(logits)[-1]),
+    "Square": _product,
+    "SquaredDifference": _product,
     "TensorListGetItem": _item,
     "TensorListPopBack": _unchecked,  # XLA does not know how many items a growing list holds
     "TensorListPushBack": _unchecked,

@@ -41,7 +41,7 @@ from passman.ir.inference import Inference, infer_step
 from passman.ir.jit import kernel
 from passman.ir.traits import Trait, families
 from passman.passes.loops import effects
-from passman.passes.rewriting.finding import has_channels_first
+from passman.passes.versions import exposure
 from passman.passes.xla import masks
 from passman.passes.xla.classes import combined
 from passman.passes.xla.encapsulation import entries, partial
@@ -54,6 +54,9 @@ CONDITIONAL = Reason("conditional", "stays outside the versions: it is inside Sw
 PINNED = Reason("pinned", "stays outside the versions: they are for the local CPU, and it is pinned elsewhere")
 MIXED_PINS = Reason(
     "mixed-pins", "stays outside the versions: its layer is pinned in part, and in a function would be fused otherwise"
+)
+WAITS = Reason(
+    "layer-waits", "stays outside the versions: its layer waits for a node, and in a function would be fused otherwise"
 )
 SINKS = Reason(
     "sinks-layout",
@@ -259,32 +262,10 @@ def _excluded(facts: Inference) -> Iterator[tuple[Reason, Mask]]:
     )
     yield CONDITIONAL, (liveness(graph).ids != 0) | (frames(graph).of_node != OUTSIDE) | index.is_op(graph, _DATAFLOW)
     yield PINNED, index.devices(graph).map(lambda pin: not _HERE.satisfies(pin))
-    yield MIXED_PINS, _after_partly_pinned_norms(graph) & (body.name is None)
-    yield SINKS, _whole_branches_after_channels_first(graph)
-    yield FETCHED_RANKING, _named_rankings_of_elementwise_ops(graph) & (body.name is None)
+    yield MIXED_PINS, exposure.after_partly_pinned_norms(graph) & (body.name is None)
+    yield SINKS, exposure.whole_branches_after_channels_first(graph)
+    yield FETCHED_RANKING, exposure.named_rankings(graph) & (body.name is None)
     yield VERSIONED, walks.downstream(edges, masks.runs_any(body, versions.versions(module).keys()))
-
-
-def _after_partly_pinned_norms(graph: Graph) -> Mask:
-    """A function is fused before it is placed. A norm that cannot join its layer then joins a Relu, which loses NaN."""
-    edges, pins = index.data_edges(graph), index.devices(graph).ids
-    is_apart = index.with_trait(graph, Trait.CONTRACTS)[edges.source] & (pins[edges.source] != pins[edges.target])
-    norms = np.zeros(len(graph), np.bool_)
-    norms[edges.target[is_apart]] = True
-    return masks.readers_of(graph, norms & index.is_op(graph, families.BATCH_NORMS))
-
-
-def _whole_branches_after_channels_first(graph: Graph) -> Mask:
-    """Only oneDNN runs that layout on a CPU, and it never sees the inside of a branch that is not lowered."""
-    by_attrs = index.by_attrs(graph)
-    is_whole = by_attrs.map(lambda node: node.op in calls.BRANCHES and not node.attrs.get(directives.LOWER))
-    return np.asarray(is_whole & walks.downstream(index.data_edges(graph), by_attrs.map(has_channels_first)))
-
-
-def _named_rankings_of_elementwise_ops(graph: Graph) -> Mask:
-    """Grappler drops a monotonic op, such as a sigmoid that saturates, before any ranking that is not fetched."""
-    is_named = index.with_trait(graph, Trait.ARG_EXTREMUM) & index.mask(graph, graph.exported)
-    return np.asarray(is_named & masks.readers_of(graph, index.with_trait(graph, Trait.ELEMENTWISE)))
 
 
 def _is_plain_value(body: Body, node: Node) -> bool:
@@ -307,6 +288,7 @@ def _excluded_at_boundary(region: Region) -> Iterator[_LeftOut]:
     graph, facts = region.graph, region.facts
     open_inputs = (value for value in region.inputs if not has_one_shape(facts, value))
     yield _LeftOut(OPEN_SHAPE, index.mask(graph, (n.name for value in open_inputs for n in index.users(graph, value))))
+    yield _LeftOut(WAITS, exposure.waiting_rectifiers(region.body, region.is_member))
     handles = (value.node for value in region.results if region.body.dtype(value) is DType.RESOURCE)
     yield _LeftOut(STATE, index.mask(graph, handles))
     among, checkable = region.used | region.followers, region.is_member | region.lookahead

@@ -84,6 +84,7 @@ AMPLIFIED = {
     "NaN in a maximum": (lambda x: tf.reduce_max(around(x), 1), floats([[1, np.nan, 3, 0.5]])),
     "NaN in a pool": (lambda x: tf.nn.max_pool2d(x * 2.0, 2, 2, "VALID"), floats([[[[1], [np.nan]], [[3], [0]]]])),
     "ties in a pool's gradient": (pool_gradient, np.round(noise(8, 2, 4, 1))),
+    "square that overflows": (lambda x: tf.abs(tf.square(x)) - 10**8, ints([1, 1000003])),
     "cast out of range": (lambda x: tf.cast(around(x), tf.int32), floats([3e9, 1e20, np.nan])),
 }
 INVALID = {
@@ -207,6 +208,33 @@ def test_a_form_that_xla_lacks_keeps_its_kernel(form):
     )
     assert variants(result)
     np.testing.assert_allclose(outcome(session(result), x), outcome(session(module), x), atol=1e-5)
+
+
+@pytest.mark.parametrize("apart", [lambda y: tf.control_dependencies([y]), lambda y: tf.device("/cpu:0")])
+def test_a_layer_that_was_not_fused_keeps_its_nan(apart):
+    def layer(x, y):
+        biased = tf.nn.bias_add(around(x) @ noise(8, 8), noise(8))
+        with apart(y):
+            return tf.nn.relu(biased)
+
+    x = floats([[np.nan] * 8] * 4)
+    expected, found = (outcome(opened, x, x) for opened in with_variant(layer, [x, x]))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_case_that_reads_a_sized_tensor_still_runs():
+    def chosen(x, i):
+        spec = tf.TensorSpec([None, 8])
+        branches = [tf.function(f).get_concrete_function(spec) for f in (lambda y: y, lambda y: tf.constant(TABLE))]
+        for branch in branches:
+            branch.add_to_graph()
+        filled = tf.fill(tf.shape(x), tf.cast(i, tf.float32))
+        return around(tf.raw_ops.StatelessCase(branch_index=i, input=[filled], Tout=[tf.float32], branches=branches)[0])
+
+    module = graph_of(chosen, tf.TensorSpec([None, 8]), tf.TensorSpec([], tf.int32))
+    result = optimised(ir.with_workload(module, feeds=[{"x0": TABLE.shape}], fetches=["y", "x0"]))
+    assert variants(result)
+    np.testing.assert_array_equal(*(outcome(session(each), TABLE, 0) for each in (result, module)))
 
 
 def test_a_partly_pinned_layer_keeps_its_nan():

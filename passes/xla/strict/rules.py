@@ -14,7 +14,7 @@ from passman.ir.index import Mask
 from passman.ir.inference import Fact, infer
 from passman.ir.traits import Trait, families
 from passman.passes.xla import masks
-from passman.passes.xla.constants import constant_inputs, constant_parameters
+from passman.passes.xla.constants import constant_edges, constant_inputs, constant_parameters
 from passman.passes.xla.strict import tested
 from passman.passes.xla.strict.variability import (
     resizable_accesses,
@@ -108,7 +108,7 @@ def _why_untested(op: str, dtypes: tested.Typing) -> Reason:
 
 
 def _by_value(body: Body) -> Iterator[tuple[Reason, Mask]]:
-    yield FORM, _unsupported_forms(body)
+    yield FORM, _unsupported_forms(body) | _cases_after_shaping(body)
     if not versions.is_speculative(body.module):  # a variant checks these at run time
         yield LOSES_NAN, _hiding_nan(body) | _float_extremes(body)
         rounds = index.with_trait(body.graph, Trait.ROUNDS) & masks.touches_floats(body)
@@ -129,6 +129,14 @@ def _unsupported_forms(body: Body) -> Mask:
         graph, index.is_op(graph, {*_UNSUPPORTED_ATTRS, "Conv2DBackpropInput", "BiasAdd", "BiasAddGrad"})
     )
     return index.mask(graph, (name for name in suspects if is_unsupported(graph[name])))
+
+
+def _cases_after_shaping(body: Body) -> Mask:
+    """Grappler sinks an op into the one branch that reads it. In a Case, XLA then takes its sizes for data."""
+    graph, is_case = body.graph, index.is_op(body.graph, calls.CASES)
+    if not is_case.any():
+        return is_case
+    return is_case & walks.downstream(index.data_edges(graph), masks.readers(graph, constant_edges(body)))
 
 
 def _float_extremes(body: Body) -> Mask:

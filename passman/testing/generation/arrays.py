@@ -69,7 +69,7 @@ def _unpack(draw: Draw, x: Operand) -> list[Any]:
 
 @array_recipe("ConcatV2")
 def _concat(draw: Draw, x: Operand) -> list[Any]:
-    axis, count = draw.axis(x.rank), draw.count(besides=1, least=2)
+    axis, count = draw.axis(x.rank), max(draw.count(besides=1), 2)
     shapes = (resized(x.shape, axis, draw.size()) if draw.one_in(3) else x.shape for _ in range(count - 1))
     return [x, *map(draw.data, shapes), axis]
 

@@ -103,9 +103,9 @@ class Draw:
             raise Rejected
         return rank - 1 - self.below(rank) - rank * self.one_in(3)
 
-    def count(self, besides: int = 0, least: int = 1) -> int:
+    def count(self, besides: int = 0) -> int:
         """The length of a list of inputs, for an op that has so many others."""
-        return self._arity - besides if self._arity else self.choose((2, 3, least, 2))
+        return self._arity - besides if self._arity else self.choose((2, 3, 1, 2))
 
     def attr(self, name: str, options: Sequence[Any] | None = None) -> Any:
         """Set an attribute to one of `options`, by default any that the op allows, and return it."""
