@@ -37,7 +37,7 @@ def test_the_bug_is_caught_and_shrunk(source, tmp_path):
 
 @each_pass
 def test_the_correct_twin_passes(source):
-    assert not testing.fuzz(source, examples=settings().max_examples // 2).limits
+    assert not testing.fuzz(source, examples=settings().max_examples).limits
 
 
 @pytest.mark.parametrize(
