@@ -12,9 +12,10 @@ from passman.ir.formats import objects, references, trimming
 from passman.ir.formats.containers import Container, origin_of, shell_of, with_checkpoint
 from passman.ir.formats.meta_graph import RESTORE
 from passman.ir.variables import Variable
-from passman.passes.freezing import choosing, interface, layer_norm, savers
+from passman.passes.freezing import choosing, interface, savers
 from passman.passes.freezing.constants import with_constants
 from passman.passes.prune import pruned
+from passman.passes.rewriting import layer_norm
 
 FROZEN = Reason("frozen", "it became a constant")
 DROPPED = Reason("variable-dropped", "it was removed: nothing that is served reads it")

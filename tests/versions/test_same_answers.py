@@ -222,6 +222,20 @@ def test_a_layer_that_was_not_fused_keeps_its_nan(apart):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize(("shape", "axes"), [((4, 16), [1]), ((2, 4, 4, 16), [1, 2])], ids=["layer", "instance"])
+def test_a_compiled_normalization_is_not_fused_for_onednn(shape, axes):
+    def normalized(x):
+        x = tf.tanh(x)
+        mean, variance = tf.nn.moments(x, axes, keepdims=True)
+        return tf.tanh(tf.nn.batch_normalization(x, mean, variance, noise(16), noise(16, seed=1), 1e-3))
+
+    result, x = (
+        optimised(graph_of(normalized, tf.TensorSpec(shape)), "mark-for-compilation, encapsulate"),
+        noise(*shape),
+    )
+    np.testing.assert_allclose(outcome(session(result), x), normalized(x), atol=1e-5)
+
+
 def test_a_case_that_reads_a_sized_tensor_still_runs():
     def chosen(x, i):
         spec = tf.TensorSpec([None, 8])

@@ -9,8 +9,9 @@ from typing import Any
 
 import attrs
 
-from passman.ir import Attrs, FuncRef, Function, Module, Node, calls, directives, index
+from passman.ir import Attrs, Body, FuncRef, Function, Graph, Module, Node, calls, directives, index
 from passman.ir.graph import NO_DEVICE
+from passman.passes.rewriting import layer_norm
 from passman.passes.rewriting.naming import named_by_content
 from passman.passes.xla.encapsulation.invariants import bypass_loops, read_invariants
 
@@ -56,7 +57,9 @@ class Bodies:
                     if twin in originals:
                         functions.append(self._bare(self.module.functions[originals.pop(twin)], twin))
         whole = self.module.with_functions(functions)
-        return [attrs.evolve(function, graph=bypass_loops(whole.body(function.name))) for function in functions]
+        functions = [attrs.evolve(function, graph=bypass_loops(whole.body(function.name))) for function in functions]
+        whole = whole.with_functions(functions)
+        return [attrs.evolve(function, graph=_unfusable(whole.body(function.name))) for function in functions]
 
     def _bare(self, function: Function, name: str) -> Function:
         nodes = []
@@ -77,7 +80,7 @@ class Bodies:
             )
             is_placed = is_marked or any(index.devices(graph).values)
             calls_one = not found.keys().isdisjoint(calls.call_graph(self.module)[name])
-            if is_placed or calls_one or read_invariants(self.module.body(name)):
+            if is_placed or calls_one or read_invariants(self.module.body(name)) or any(layer_norm.shifts(graph)):
                 found[name] = None
         return list(found)
 
@@ -89,3 +92,14 @@ class Bodies:
     def _fresh(self, wanted: str) -> str:
         names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(1)))
         return next(name for name in names if name not in self._all)
+
+
+def _unfusable(body: Body) -> Graph:
+    """Grappler fuses a layer normalization even on no device."""
+    products = [product for _, product, _ in layer_norm.shifts(body.graph)]
+    if not products:
+        return body.graph
+    edit = body.edit()
+    list(layer_norm.respell(edit))
+    edit.remove_unused(products)
+    return edit.graph()

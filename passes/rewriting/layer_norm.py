@@ -1,8 +1,8 @@
 """Keep TensorFlow from fusing a layer normalization wrongly once its weights are constants.
 
 With oneDNN on, TensorFlow 2.21 turns `x * s + (beta - mean * s)`, where `s = rsqrt(variance + epsilon) * gamma`, into
-one kernel if gamma and beta are constants. That kernel always takes epsilon to be 0.001. Adding `-mean * s` gives the
-same bits as subtracting `mean * s`, and is not recognised.
+one kernel if gamma and beta are constants. That kernel always takes epsilon to be 0.001, and XLA rejects it. Adding
+`-mean * s` gives the same bits as subtracting `mean * s`, and is not recognised.
 """
 
 from __future__ import annotations
@@ -17,7 +17,15 @@ from passman.passes.rewriting.finding import nodes_of
 
 def respell(edit: Editor) -> Iterator[Node]:
     """Rewrite each such subtraction, and yield it."""
-    graph = edit.body.graph
+    for difference, product, slot in shifts(edit.body.graph):
+        place: dict[str, Any] = {"controls": product.controls, "device": product.device}
+        negated = edit.add("Neg", product.inputs[slot], name=f"{product.name}/negated_mean", **place)
+        shift = edit.add("Mul", negated, product.inputs[1 - slot], name=f"{product.name}/negated", **place)
+        yield edit.update(difference, op="AddV2", inputs=(difference.inputs[0], shift))
+
+
+def shifts(graph: Graph) -> Iterator[tuple[Node, Node, int]]:
+    """Each `beta - mean * s`, its product, and the slot in which that reads the mean."""
     for difference in nodes_of(graph, ["Sub"]) if index.is_op(graph, {"Rsqrt"}).any() else ():
         product = _operands(graph, difference)[1]
         factors = _operands(graph, product) if product.op == "Mul" else []
@@ -25,10 +33,7 @@ def respell(edit: Editor) -> Iterator[Node]:
             continue
         slot = [factor.op for factor in factors].index("Mean")
         if any(operand.op == "Rsqrt" for operand in _operands(graph, factors[1 - slot])):
-            place: dict[str, Any] = {"controls": product.controls, "device": product.device}
-            negated = edit.add("Neg", product.inputs[slot], name=f"{product.name}/negated_mean", **place)
-            shift = edit.add("Mul", negated, product.inputs[1 - slot], name=f"{product.name}/negated", **place)
-            yield edit.update(difference, op="AddV2", inputs=(difference.inputs[0], shift))
+            yield difference, product, slot
 
 
 def _operands(graph: Graph, node: Node) -> list[Node]:
