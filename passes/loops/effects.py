@@ -49,17 +49,16 @@ def _has_loose_write(body: Body) -> bool:
     return bool((writes(body) & ~index.ancestors(body.graph, body.function.targets)).any())
 
 
-def stray(body: Body) -> Node | None:
-    """A node of a function that could be seen to run, but that neither its results nor its targets wait for.
+def strays(body: Body) -> Iterator[Node]:
+    """The nodes of a function that could be seen to run, but that neither its results nor its targets wait for.
 
-    TensorFlow runs it or not, depending on how the function is called.
+    TensorFlow runs them or not, depending on how the function is called.
     """
     graph = body.graph
     for name in index.names(graph, writes(body) & ~index.ancestors(graph, graph.roots)):
         ops = (part.op for part in effects_within(body.module, graph[name]))
         if not all(op == "VarHandleOp" or traits.has(op, Trait.RANDOM | Trait.READS_VARIABLE) for op in ops):
-            return graph[name]
-    return None
+            yield graph[name]
 
 
 def immovable(module: Module, node: Node) -> str | None:

@@ -141,6 +141,19 @@ def test_calls_that_stay(module, why):
     assert why in messages(result)
 
 
+def test_a_check_that_nothing_waits_for_stays_in_its_call():
+    inner = function("inner", lambda e, a: e.add("CheckNumerics", a, message=""))
+
+    def ignoring(e, a):
+        call(e, inner, a)
+        return e.add("Neg", a)
+
+    module = calling(function("outer", ignoring, library=library(inner))).with_functions([inner])
+    result = run("inline", module)
+    assert result.module is module
+    assert "nothing waits for it" in messages(result)
+
+
 def test_a_generic_function_stays():
     f = negation()
     generic = attrs.evolve(f, definition=attrs.evolve(f.definition, attrs={"T": ir.AttrDef("type")}))
