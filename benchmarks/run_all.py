@@ -1,4 +1,4 @@
-"""Build the models and run every benchmark that needs only this machine. It takes about an hour and a half.
+"""Build the models and run every benchmark that needs only this machine. It takes a little over an hour.
 
 python benchmarks/run_all.py FOLDER
 """
