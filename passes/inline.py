@@ -136,25 +136,20 @@ def _function_objects(body: Body) -> str | None:
         return "the function saves or restores a checkpoint, so there is nothing to gain"
     if any(node.attrs.get("shared_name") == "" for node in index.by_attrs(body.graph).values):
         return "the function holds a resource that is known by its node's name"
-    if node := next(effects.strays(body), None):
+    if node := next(iter(effects.strays(body).values()), None):
         return f"nothing in the function waits for the {node.op} {node.name!r}, so TensorFlow may or may not run it"
     return None
 
 
 def _site_objects(caller: Body, call: Node, graph: Graph) -> str | None:
     if caller.function:
-        if call.name in _strays(caller):
+        if call.name in effects.strays(caller):
             return "nothing waits for it, so TensorFlow may or may not run its effects"
         return "a custom gradient captures tensors inside the function" if graph.exports else None
     # A function is placed softly, but a session refuses a top graph that names a device it lacks.
     known = (_EVERYWHERE, *index.devices(caller.graph).values)
     pins = [pin for pin in index.devices(graph).values if not any(device.satisfies(pin) for device in known)]
     return f"the top graph would come to need {pins[0]}" if pins else None
-
-
-@analysis
-def _strays(body: Body) -> frozenset[str]:
-    return frozenset(node.name for node in effects.strays(body))
 
 
 @analysis

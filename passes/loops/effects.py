@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from passman.ir import Body, Module, Node, analysis, calls, index, sequencing, traits
 from passman.ir.dataflow import copies
@@ -49,16 +49,18 @@ def _has_loose_write(body: Body) -> bool:
     return bool((writes(body) & ~index.ancestors(body.graph, body.function.targets)).any())
 
 
-def strays(body: Body) -> Iterator[Node]:
+@analysis
+def strays(body: Body) -> Mapping[str, Node]:
     """The nodes of a function that could be seen to run, but that neither its results nor its targets wait for.
 
     TensorFlow runs them or not, depending on how the function is called.
     """
-    graph = body.graph
+    graph, found = body.graph, {}
     for name in index.names(graph, writes(body) & ~index.ancestors(graph, graph.roots)):
         ops = (part.op for part in effects_within(body.module, graph[name]))
         if not all(op == "VarHandleOp" or traits.has(op, Trait.RANDOM | Trait.READS_VARIABLE) for op in ops):
-            yield graph[name]
+            found[name] = graph[name]
+    return found
 
 
 def immovable(module: Module, node: Node) -> str | None:

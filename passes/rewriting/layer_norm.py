@@ -15,13 +15,17 @@ from passman.ir.dataflow.copies import source
 from passman.passes.rewriting.finding import nodes_of
 
 
-def respell(edit: Editor) -> Iterator[Node]:
-    """Rewrite each such subtraction, and yield it."""
+def respell(edit: Editor) -> list[Node]:
+    """Rewrite each such subtraction, and give the sums that they became."""
+    sums, products = [], []
     for difference, product, slot in shifts(edit.body.graph):
         place: dict[str, Any] = {"controls": product.controls, "device": product.device}
         negated = edit.add("Neg", product.inputs[slot], name=f"{product.name}/negated_mean", **place)
         shift = edit.add("Mul", negated, product.inputs[1 - slot], name=f"{product.name}/negated", **place)
-        yield edit.update(difference, op="AddV2", inputs=(difference.inputs[0], shift))
+        sums.append(edit.update(difference, op="AddV2", inputs=(difference.inputs[0], shift)))
+        products.append(product)
+    edit.remove_unused(products)
+    return sums
 
 
 def shifts(graph: Graph) -> Iterator[tuple[Node, Node, int]]:

@@ -127,14 +127,17 @@ def _exponents(add: Checker, *values: Value) -> Iterator[Value]:
         yield from (add.below(source.inputs[0], _LARGEST_EXPONENT) for source in sources)
 
 
-def _product(add: Checker, *factors: Value) -> Iterator[Value]:
+def _square(add: Checker, root: Value, subtracted: Value | None = None) -> Iterator[Value]:
     """XLA takes a square never to be negative, but an integer's is once it overflows."""
-    dtype = add.edit.dtype(factors[0])
-    if dtype and dtype.is_integer and (add.node.op != "Mul" or len(set(factors)) == 1):
-        root = add("Sub", *factors) if add.node.op == "SquaredDifference" else factors[0]
-        yield add.below(root, math.isqrt(np.iinfo(dtype.numpy).max))
-    if add.node.op == "Mul":
-        yield from _exponents(add, *factors)
+    dtype = add.edit.dtype(root)
+    if dtype and dtype.is_integer:
+        yield add.below(add("Sub", root, subtracted) if subtracted else root, math.isqrt(np.iinfo(dtype.numpy).max))
+
+
+def _product(add: Checker, left: Value, right: Value) -> Iterator[Value]:
+    if left == right:
+        yield from _square(add, left)
+    yield from _exponents(add, left, right)
 
 
 def _unchecked(add: Checker, *inputs: Value) -> Iterator[Value]:
@@ -164,8 +167,8 @@ _BY_OP: Mapping[str, Callable[..., Iterator[Value]]] = {
     "ScatterNd": lambda add, indices, *_: _coordinates(add, indices, add.shape(add.node.output())),
     "SoftmaxCrossEntropyWithLogits": lambda add, logits, labels: iter([add("IsFinite", logits)]),
     "SparseSoftmaxCrossEntropyWithLogits": lambda add, logits, labels: add.in_range(labels, add.shape(logits)[-1]),
-    "Square": _product,
-    "SquaredDifference": _product,
+    "Square": _square,
+    "SquaredDifference": _square,
     "TensorListGetItem": _item,
     "TensorListPopBack": _unchecked,  # XLA does not know how many items a growing list holds
     "TensorListPushBack": _unchecked,

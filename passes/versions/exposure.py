@@ -16,10 +16,9 @@ _LONGEST_TAIL = 3  # a bias or a norm, a residual sum, and the rectifier
 
 def after_partly_pinned_norms(graph: Graph) -> Mask:
     """A function is fused before it is placed. A norm that cannot join its layer then joins a Relu, which loses NaN."""
-    edges, pins = index.data_edges(graph), index.devices(graph).ids
+    edges, pins = index.edges(graph), index.devices(graph).ids
     is_apart = index.with_trait(graph, Trait.CONTRACTS)[edges.source] & (pins[edges.source] != pins[edges.target])
-    norms = np.zeros(len(graph), np.bool_)
-    norms[edges.target[is_apart]] = True
+    norms = masks.readers(graph, is_apart & (edges.slot != index.CONTROL))
     return masks.readers_of(graph, norms & index.is_op(graph, families.BATCH_NORMS))
 
 

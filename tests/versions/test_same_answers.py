@@ -210,11 +210,13 @@ def test_a_form_that_xla_lacks_keeps_its_kernel(form):
     np.testing.assert_allclose(outcome(session(result), x), outcome(session(module), x), atol=1e-5)
 
 
-@pytest.mark.parametrize("apart", [lambda y: tf.control_dependencies([y]), lambda y: tf.device("/cpu:0")])
-def test_a_layer_that_was_not_fused_keeps_its_nan(apart):
+@pytest.mark.parametrize("scope", [lambda y: tf.control_dependencies([y]), lambda y: tf.device("/cpu:0")])
+def test_a_rectifier_keeps_or_loses_a_nan_as_it_did(scope):
+    """A control edge stops the fusion that loses it. A pin does not."""
+
     def layer(x, y):
         biased = tf.nn.bias_add(around(x) @ noise(8, 8), noise(8))
-        with apart(y):
+        with scope(y):
             return tf.nn.relu(biased)
 
     x = floats([[np.nan] * 8] * 4)
@@ -229,10 +231,8 @@ def test_a_compiled_normalization_is_not_fused_for_onednn(shape, axes):
         mean, variance = tf.nn.moments(x, axes, keepdims=True)
         return tf.tanh(tf.nn.batch_normalization(x, mean, variance, noise(16), noise(16, seed=1), 1e-3))
 
-    result, x = (
-        optimised(graph_of(normalized, tf.TensorSpec(shape)), "mark-for-compilation, encapsulate"),
-        noise(*shape),
-    )
+    x = noise(*shape)
+    result = optimised(graph_of(normalized, tf.TensorSpec(shape)), "mark-for-compilation, encapsulate")
     np.testing.assert_allclose(outcome(session(result), x), normalized(x), atol=1e-5)
 
 

@@ -96,10 +96,6 @@ class Bodies:
 
 def _unfusable(body: Body) -> Graph:
     """Grappler fuses a layer normalization even on no device."""
-    products = [product for _, product, _ in layer_norm.shifts(body.graph)]
-    if not products:
-        return body.graph
     edit = body.edit()
-    list(layer_norm.respell(edit))
-    edit.remove_unused(products)
+    layer_norm.respell(edit)
     return edit.graph()
